@@ -1,0 +1,1 @@
+"""Games that take an action and a repeat."""

@@ -1,0 +1,39 @@
+"""How much memory a run may use, and how to take it sparingly."""
+
+from pathlib import Path
+
+import jax
+import psutil
+from jax.experimental.buffer_callback import buffer_callback
+from jax.typing import DTypeLike
+
+WORKING_BYTES = 1_500_000_000
+"""What a run needs beside its replay."""
+
+
+def host_limit(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+    """Bytes that this process could come to hold, within its container's or Slurm job's limit."""
+    limits = [psutil.virtual_memory().available + psutil.Process().memory_info().rss]
+    for line in own.read_text().splitlines() if own.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            for file in ("memory.max", "memory.limit_in_bytes"):  # cgroup v2, v1
+                path = cgroups / controllers / folder / file
+                if path.exists() and (text := path.read_text().strip()).isdigit():
+                    limits.append(int(text))
+    return min(limits)
+
+
+def device_limit() -> int:
+    """The same for the default device."""
+    stats = jax.local_devices()[0].memory_stats()
+    return stats["bytes_limit"] if stats else host_limit()
+
+
+def unset(shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+    """An array that holds anything. On CPU it takes memory only as it is written."""
+    if jax.default_backend() != "cpu":
+        return jax.lax.empty(shape, dtype)
+    # XLA's CPU backend fills even `empty`, but leaves a callback's output to the callback.
+    return jax.jit(buffer_callback(lambda *_: None, jax.ShapeDtypeStruct(shape, dtype)))()

@@ -1,0 +1,163 @@
+"""A replay ring that stores each frame once, and samples uniformly from any owner's decisions.
+
+Row t holds every game's newest frame before decision t, and that decision. Stacks are rebuilt from
+the rows before it. A decision can be learned from if it was terminal or if the next row goes on
+with the same game, which leaves out those cut by the time limit and those in flight at a resume.
+"""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from dar_jax.core import STACK, Array, Spec, UserError
+from dar_jax.parts import memory
+from dar_jax.parts.schedule import compiled
+
+ANYONE = -1
+"""As an owner to sample from: all of them."""
+
+
+class Entry(NamedTuple):
+    """One decision, without its frame."""
+
+    first: Array
+    output: Array
+    reward: Array
+    discount: Array
+    terminal: Array
+    owner: Array  # The member of an ensemble that decided; 0 for a single learner.
+    note: Array  # An integer for the agent's own use.
+
+
+class Rows(NamedTuple):
+    frames: jax.Array  # [rows, games, height, width]
+    entries: Entry  # [rows, games]
+    counts: jax.Array  # [rows, owners + 1]: learnable decisions in all the rows before, ever
+
+
+class Ring(NamedTuple):
+    rows: Rows  # Those not yet written hold anything.
+    written: jax.Array
+    # Copies from the newest row: XLA would copy a whole array to both read and write it.
+    newest: Entry
+    newest_counts: jax.Array
+
+
+def _learnable(entry: Entry, next_first: Array) -> jax.Array:
+    return jnp.logical_or(entry.terminal, ~next_first)
+
+
+class Window(NamedTuple):
+    """Consecutive decisions of one game, of which only the first `length` may be used."""
+
+    entries: Entry
+    length: jax.Array
+    handed_over: jax.Array  # Another owner decides next.
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """Where one sampled decision lies. Meant to be made and read under `vmap`."""
+
+    ring: Ring
+    row: jax.Array
+    game: jax.Array
+    owner: Array | int
+
+    def _at(self, offsets: Array) -> tuple[jax.Array, jax.Array]:
+        return (self.row + offsets) % len(self.ring.rows.frames), self.game
+
+    def pixels(self, ahead: Array | int = 0) -> jax.Array:
+        """The stack that the actor saw, `ahead` decisions later."""
+        where = self._at(ahead + jnp.arange(1 - STACK, 1))
+        first = self.ring.rows.entries.first[where]  # type: ignore[index]
+        later_start = jnp.cumsum(first[::-1])[::-1] > first
+        return jnp.where(later_start[:, None, None], 0, self.ring.rows.frames[where])
+
+    def window(self, size: int) -> Window:
+        """Ends at a terminal decision, a change of owner, or before one that cannot be learned."""
+        offsets = jnp.arange(size)
+        now, after = (
+            Entry(*(x[self._at(offsets + shift)] for x in self.ring.rows.entries)) for shift in (0, 1)
+        )
+        usable = _learnable(now, after.first) & (self.row + offsets < self.ring.written - 1)
+        leaves = (after.owner != now.owner) & (self.owner != ANYONE)
+        ends = now.terminal | leaves
+        length = jnp.cumprod(usable & (jnp.cumsum(ends) == ends), dtype=jnp.int32).sum()
+        return Window(now, length, leaves[length - 1])
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    capacity: int
+    spec: Spec
+    owners: int = 1
+
+    @property
+    def num_rows(self) -> int:
+        # The oldest rows only serve as history, and the newest only as a next state.
+        return math.ceil(self.capacity / self.spec.num_envs) + STACK
+
+    def init(self) -> Ring:
+        needed = self.num_rows * self.spec.num_envs * (math.prod(self.spec.frame_shape) + 22)
+        room = max(memory.device_limit() - memory.WORKING_BYTES, 50_000_000)
+        if needed > room:
+            raise UserError(
+                f"--replay_capacity={self.capacity} needs {needed / 1e9:.1f} GB, but there is room "
+                f"for {room / 1e9:.1f} GB; use at most {int(0.95 * self.capacity * room / needed)}."
+            )
+        ring = self._init()
+        shape = (self.num_rows, self.spec.num_envs, *self.spec.frame_shape)
+        return ring._replace(rows=ring.rows._replace(frames=memory.unset(shape, jnp.uint8)))
+
+    @compiled
+    def _init(self) -> Ring:
+        """A ring without its frames."""
+        rows, games = self.num_rows, self.spec.num_envs
+        kinds = (bool, jnp.int32, jnp.float32, jnp.float32, bool, jnp.int32, jnp.int32)
+        return Ring(
+            Rows(
+                jnp.zeros(0),
+                Entry(*(jnp.zeros((rows, games), kind) for kind in kinds)),
+                jnp.zeros((rows, self.owners + 1), jnp.int32),
+            ),
+            written=jnp.zeros((), jnp.int32),
+            newest=Entry(*(jnp.zeros(games, kind) for kind in kinds)),
+            newest_counts=jnp.zeros(self.owners + 1, jnp.int32),
+        )
+
+    def insert(self, ring: Ring, frames: Array, entry: Entry) -> Ring:
+        """Adds a row. Call it from a function that donates `ring`."""
+        entry = Entry(*(jnp.asarray(x, like.dtype) for x, like in zip(entry, ring.newest, strict=True)))
+        learnable = _learnable(ring.newest, entry.first) & (ring.written > 0)
+        owned = jnp.zeros(self.owners, jnp.int32).at[ring.newest.owner].add(learnable)
+        counts = ring.newest_counts + jnp.append(owned, owned.sum())
+        rows = jax.tree.map(
+            lambda all_, one: jax.lax.dynamic_update_index_in_dim(all_, one, ring.written % self.num_rows, 0),
+            ring.rows,
+            Rows(jnp.asarray(frames), entry, counts),
+        )
+        return Ring(rows, ring.written + 1, entry, counts)
+
+    def draw(self, ring: Ring, key: jax.Array, owner: Array | int) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The row and game of one of `owner`'s learnable decisions, and whether there is any."""
+
+        def before(row: jax.Array) -> jax.Array:
+            return ring.rows.counts[row % self.num_rows, owner]
+
+        def halve(_: int, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            low, high = bounds
+            middle = low + (high - low) // 2
+            right = before(middle) <= rank
+            return jnp.where(right, middle, low), jnp.where(right, high, middle)
+
+        oldest, newest = jnp.maximum(ring.written - self.num_rows + STACK - 1, 0), ring.written - 1
+        rank = jax.random.randint(key, (), before(oldest), before(newest))
+        row, _ = jax.lax.fori_loop(0, self.num_rows.bit_length(), halve, (oldest, newest))
+        entry = Entry(*(x[row % self.num_rows] for x in ring.rows.entries))
+        learnable = _learnable(entry, ring.rows.entries.first[(row + 1) % self.num_rows])
+        owned = learnable & ((entry.owner == owner) | (owner == ANYONE))
+        return row, jnp.argmax(jnp.cumsum(owned) > rank - before(row)), before(newest) > before(oldest)

@@ -1,0 +1,66 @@
+"""How agents' methods are compiled. A device changes the schedule of the work, never its result."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+
+from dar_jax.core import Tree
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# XLA's CPU backend drops optimization barriers before it fuses; the layers depend on keeping them.
+_CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+@functools.cache
+def _jit(method: Callable[..., Any], donate: bool, cpu: bool) -> Callable[..., Any]:
+    return jax.jit(
+        method,
+        static_argnums=0,
+        donate_argnums=(1,) if donate else (),
+        compiler_options=_CPU_OPTIONS if cpu else None,
+    )
+
+
+def _call(method: Callable[..., Any], donate: bool, *args: Any) -> Any:
+    # Compiler options are refused inside a caller's own jit, vmap or grad.
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args[1:])):
+        return method(*args)
+    return _jit(method, donate, on_cpu())(*args)
+
+
+def compiled(method: Function) -> Function:
+    """Jits a method of a frozen, hashable object."""
+    return cast(Function, functools.wraps(method)(lambda *args: _call(method, False, *args)))
+
+
+def in_place(method: Function) -> Function:
+    """Like `compiled`, but the result takes over the memory of the first argument."""
+    return cast(Function, functools.wraps(method)(lambda *args: _call(method, True, *args)))
+
+
+def iterated(method: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Turns `method(self, state, index, *rest)` into `method(self, state, count, *rest)`.
+
+    An accelerator runs all the iterations in one dispatch. On CPU, matrix products inside an XLA
+    loop are several times slower, so there the loop is Python's.
+    """
+
+    def fused(self: Any, state: Tree, count: int, *rest: Any) -> Tree:
+        return jax.lax.fori_loop(0, count, lambda i, s: method(self, s, i, *rest), state)
+
+    @functools.wraps(method)
+    def run(self: Any, state: Tree, count: int, *rest: Any) -> Tree:
+        if count and not on_cpu():
+            return _call(fused, True, self, state, count, *rest)
+        for index in range(count):
+            state = _call(method, True, self, state, index, *rest)
+        return state
+
+    return run

@@ -1,0 +1,1 @@
+"""The loop, evaluation, the run folder and the command line."""

@@ -1,0 +1,75 @@
+"""`metrics.jsonl`, and its mirror for TensorBoard."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from dar_jax.core import Metrics, UserError
+from dar_jax.training import archive
+
+FILE = "metrics.jsonl"
+_NOT_CURVES = ("eval_scores", "choice_counts")
+
+
+def read(folder: Path) -> list[Metrics]:
+    """The rows so far. A live run's last line may be unfinished, and is left out."""
+    path = folder / FILE
+    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    try:
+        return [json.loads(line) for line in lines if line.strip() and line.rstrip(b" ").endswith((b"\n", b"}"))]
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}); resume the run to write it again.") from error
+
+
+def _scalars(name: str, value: Any) -> Iterator[tuple[str, float]]:
+    if isinstance(value, list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _scalars(f"{name}/{key}", item)
+    elif isinstance(value, int | float):
+        yield name, float(value)
+
+
+def _line(row: Metrics) -> bytes:
+    return json.dumps(row, allow_nan=False).encode() + b"\n"
+
+
+class Logs:
+    """Starts from the checkpoint's rows, so that a resume leaves no gap and no duplicate."""
+
+    def __init__(self, folder: Path, rows: Sequence[Metrics]):
+        from tensorboardX.record_writer import RecordWriter
+
+        self._path, self._board = folder / FILE, folder.absolute() / "tensorboard"
+        with archive.replacing(self._path) as file:
+            file.writelines(map(_line, rows))
+        with archive.writing(self._board):
+            self._board.mkdir(exist_ok=True)
+            for old in self._board.glob("events.out.tfevents.*.dar_jax"):
+                old.unlink()
+            # Unlike SummaryWriter, this writes in the caller's thread, where a failure is seen.
+            name = f"events.out.tfevents.{time.time():.6f}.dar_jax"
+            self._events = RecordWriter(str(self._board / name))
+        for row in rows:
+            self._mirror(row)
+
+    def append(self, row: Metrics) -> None:
+        with archive.writing(self._path), self._path.open("ab") as file:
+            file.write(_line(row))
+        self._mirror(row)
+
+    def close(self) -> None:
+        with archive.writing(self._board):
+            self._events.close()
+
+    def _mirror(self, row: Metrics) -> None:
+        from tensorboardX.proto.event_pb2 import Event  # type: ignore[attr-defined,unused-ignore]
+
+        event = Event(wall_time=row["unix_time"], step=row["decisions"])
+        for key in row.keys() - {*_NOT_CURVES, "unix_time"}:
+            for tag, value in _scalars(key, row[key]):
+                event.summary.value.add(tag=tag, simple_value=value)
+        with archive.writing(self._board):
+            self._events.write(event.SerializeToString())
+            self._events.flush()

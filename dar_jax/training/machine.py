@@ -1,0 +1,78 @@
+"""Readies the process for a run, and describes the machine."""
+
+import ctypes
+import functools
+import importlib.metadata
+import os
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import jax
+import joblib
+
+from dar_jax.core import UserError
+
+_LIBRARIES = ("dar_jax", "jax", "jaxlib", "flax", "optax", "chex", "envpool", "numpy")
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+@functools.cache
+def prepare() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        # XLA frees its scratch memory after each call. Keeping it saves faulting it in again.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_ARENA_MAX, 1)
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and not jax.config.values["jax_compilation_cache_dir"]:
+        # Compiled CPU code suits one processor, and a cluster's nodes share their home folder.
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        if os.access(cache if cache.exists() else cache.parent, os.W_OK):
+            folder = cache / "dar_jax" / re.sub(r"\W+", "_", processor())
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    require_gpu_if_present()
+
+
+def visible_gpus() -> int:
+    """The NVIDIA GPUs that this process may use, found without JAX."""
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if allowed in ("", "-1") or os.environ.get("JAX_PLATFORMS") == "cpu" or not shutil.which("nvidia-smi"):
+        return 0
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
+    found = len(re.findall(r"(?m)^GPU \d", listing.stdout))
+    return min(found, len(allowed.split(","))) if allowed else found
+
+
+def require_gpu_if_present() -> None:
+    asked_for_cpu = jax.config.values["jax_platforms"] == "cpu"
+    if jax.default_backend() == "cpu" and not asked_for_cpu and visible_gpus():
+        raise UserError(
+            'This machine has a GPU, but JAX cannot use it. Install the extra (pip install ".[cuda]"), '
+            "or set JAX_PLATFORMS=cpu to run on the CPU."
+        )
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    found = dict(re.findall(r"(?m)^(model name|cpu family|model)\s*: (.+)$", info.read_text())) if info.exists() else {}
+    if len(found) < 3:
+        return platform.machine()
+    return f"{found['model name']} (family {found['cpu family']}, model {found['model']})"
+
+
+def describe() -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        # A checkout may run without being installed.
+        versions |= {name: d.version for d in importlib.metadata.distributions(name=name)}
+    return {
+        "device": jax.local_devices()[0].device_kind,
+        "processor": processor(),
+        "cpus": joblib.cpu_count(),
+        "versions": versions,
+    }

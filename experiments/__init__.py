@@ -1,0 +1,1 @@
+"""One binary per experiment or tool: `python -m experiments.NAME --help`."""

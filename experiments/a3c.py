@@ -1,0 +1,43 @@
+"""A3C with an LSTM and one fixed repeat: the baseline rows of the first paper's Table 3.
+
+python -m experiments.a3c --game=Seaquest
+"""
+
+from dar_jax import Experiment
+from dar_jax.agents.a3c import A3cSettings
+from dar_jax.envs.atari import Atari
+from dar_jax.settings import RunSettings
+from dar_jax.training import cli
+
+QUICK = dict(
+    frame_size=42,
+    torso="quick",
+    lstm_units=128,
+    num_envs=32,
+    update_per="rollout",
+    optimizer="adam",
+    learning_rate=1e-3,
+    final_rate_share=0.2,
+    total_decisions=250_000,
+    epoch_decisions=50_000,
+    eval_decisions=4_000,
+    final_eval_games=32,
+    checkpoint_seconds=120,
+)
+
+EXPERIMENT = Experiment(
+    "a3c",
+    A3cSettings(torso="small", hidden_units=256),
+    Atari(life_is_terminal=False),
+    RunSettings(
+        num_envs=8,
+        total_decisions=100_000_000,
+        epoch_decisions=1_000_000,
+        eval_decisions=25_000,
+        final_eval_games=100,
+    ),
+    presets={"quick": QUICK},
+)
+
+if __name__ == "__main__":
+    cli.train(EXPERIMENT)

@@ -1,0 +1,51 @@
+"""DQN with one fixed repeat: the baseline rows of the first paper's Table 1.
+
+python -m experiments.dqn --game=Seaquest --hidden_units=1024 --repeats=20
+"""
+
+from dar_jax import Experiment
+from dar_jax.agents.dqn import DqnSettings
+from dar_jax.envs.atari import Atari
+from dar_jax.training import cli
+
+QUICK = dict(
+    frame_size=42,
+    torso="quick",
+    hidden_units=256,
+    num_envs=32,
+    total_decisions=200_000,
+    epoch_decisions=40_000,
+    eval_decisions=4_000,
+    replay_capacity=100_000,
+    warmup_decisions=3_000,
+    epsilon_decisions=30_000,
+    final_epsilon=0.02,
+    eval_epsilon=0.01,
+    batch_size=64,
+    update_period_decisions=32,
+    target_period_decisions=2_000,
+    return_decisions=5,
+    optimizer="adam",
+    learning_rate=5e-4,
+    checkpoint_seconds=120,
+)
+
+DOPAMINE = dict(
+    torso="dopamine",
+    sticky_actions=0.25,
+    max_noop_frames=1,
+    life_is_terminal=False,
+    warmup_decisions=20_000,
+    epsilon_decisions=250_000,
+    final_epsilon=0.01,
+    eval_epsilon=0.001,
+    target_period_decisions=8_000,
+    optimizer="adam",
+    learning_rate=6.25e-5,
+    loss="squared",
+)
+
+EXPERIMENT = Experiment("dqn", DqnSettings(), Atari(), presets={"quick": QUICK, "dopamine": DOPAMINE})
+
+if __name__ == "__main__":
+    cli.train(EXPERIMENT)

@@ -1,0 +1,32 @@
+"""Plays a saved policy. The last line of output is JSON.
+
+python -m experiments.evaluate --workdir=runs/dfdqn-Alien-quick-seed0 --episodes=30
+"""
+
+import dataclasses
+import json
+
+from dar_jax import Run
+from dar_jax.settings import Settings, setting
+from dar_jax.training import cli, scoring
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    workdir: str | None = setting(None, "The run folder.")
+    checkpoint: str | None = setting(
+        None, "By default, the one that the agent's paper scores.", choices=("best", "last")
+    )
+    episodes: int = setting(30, "Whole games to play.", low=1, high=100_000)
+    epsilon: float | None = setting(None, "In place of the run's evaluation epsilon.", low=0, high=1)
+    seed: int | None = setting(None, "In place of the run's seed.", low=0, high=2**32 - 1)
+
+
+def main(options: Options) -> None:
+    run = Run(cli.required("workdir", options.workdir))
+    scorer = scoring.Scorer(run, options.checkpoint, options.episodes, options.seed)
+    print(json.dumps(scorer.summary(scorer.play(options.epsilon), options.epsilon)))
+
+
+if __name__ == "__main__":
+    cli.tool(Options, main)
