@@ -158,7 +158,10 @@ class RunSettings(Settings):
     )
     checkpoint_seconds: float = setting(900, "Time between checkpoints.", low=0, learning=False)
     trace_from_decisions: int | None = setting(
-        None, "Write an XLA profile to the folder's `trace`, from this point.", low=0, learning=False
+        None,
+        "Write an XLA profile to the folder's `trace`, from this point.",
+        low=0,
+        learning=False,
     )
     trace_decisions: int = setting(
         1024, "Decisions in that profile.", low=1, high=MAX_TRACE_DECISIONS, learning=False
@@ -214,7 +217,9 @@ class AgentSettings(Settings):
         clean=_distinct_repeats,
     )
     discount_per: str = setting(
-        "decision", "One gamma per `decision`, or per 4 frames (`frame`).", choices=("decision", "frame")
+        "decision",
+        "One gamma per `decision`, or per 4 frames (`frame`).",
+        choices=("decision", "frame"),
     )
     gamma: float = setting(0.99, "The discount.", low=0, high=1)
 

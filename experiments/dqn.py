@@ -45,7 +45,9 @@ DOPAMINE = dict(
     loss="squared",
 )
 
-EXPERIMENT = Experiment("dqn", DqnSettings(), Atari(), presets={"quick": QUICK, "dopamine": DOPAMINE})
+EXPERIMENT = Experiment(
+    "dqn", DqnSettings(), Atari(), presets={"quick": QUICK, "dopamine": DOPAMINE}
+)
 
 if __name__ == "__main__":
     cli.train(EXPERIMENT)

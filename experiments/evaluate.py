@@ -18,7 +18,9 @@ class Options(Settings):
         None, "By default, the one that the agent's paper scores.", choices=("best", "last")
     )
     episodes: int = setting(30, "Whole games to play.", low=1, high=100_000)
-    epsilon: float | None = setting(None, "In place of the run's evaluation epsilon.", low=0, high=1)
+    epsilon: float | None = setting(
+        None, "In place of the run's evaluation epsilon.", low=0, high=1
+    )
     seed: int | None = setting(None, "In place of the run's seed.", low=0, high=2**32 - 1)
 
 

@@ -124,7 +124,9 @@ class A3c:
 
     @property
     def network(self) -> ActorCritic:
-        return ActorCritic(self.settings.make_torso(self.spec), self.settings.lstm_units, self.heads.sizes)
+        return ActorCritic(
+            self.settings.make_torso(self.spec), self.settings.lstm_units, self.heads.sizes
+        )
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -170,7 +172,9 @@ class A3c:
 
     def update(self, state: State, rollout: Rollout) -> State:
         s, horizon = self.settings, self.spec.horizon_decisions
-        rate = optimizers.falling_rate(s.learning_rate, s.final_rate_share, state.decisions, horizon)
+        rate = optimizers.falling_rate(
+            s.learning_rate, s.final_rate_share, state.decisions, horizon
+        )
         fit = self._learn(state.fit, rollout, self.policy(state, True).params["clock"], rate)
         return State(fit, state.decisions + self.spec.num_envs * s.rollout_decisions)
 
@@ -191,15 +195,21 @@ class A3c:
         def one(logits: Tree, value: jax.Array, output: jax.Array, target: jax.Array) -> jax.Array:
             log_pi, entropy = self.heads.log_prob_and_entropy(logits, output, clock)
             advantage = target - value
-            actor = log_pi * jax.lax.stop_gradient(advantage) + self.settings.entropy_weight * entropy
+            actor = (
+                log_pi * jax.lax.stop_gradient(advantage) + self.settings.entropy_weight * entropy
+            )
             return self.settings.value_weight * advantage**2 - actor
 
         memory, pixels, first, output, target, cut = segments
         (logits, values), _ = forward(self.network, params, pixels, first, memory)
-        return jnp.where(cut, 0, jax.vmap(jax.vmap(one))(logits, values, output, target)).sum(1).mean()
+        return (
+            jnp.where(cut, 0, jax.vmap(jax.vmap(one))(logits, values, output, target)).sum(1).mean()
+        )
 
     @in_place
-    def _learn(self, fit: optimizers.Fit, rollout: Rollout, clock: Array, rate: float) -> optimizers.Fit:
+    def _learn(
+        self, fit: optimizers.Fit, rollout: Rollout, clock: Array, rate: float
+    ) -> optimizers.Fit:
         def descend(fit: optimizers.Fit, loss_and_grads: Tree) -> tuple[optimizers.Fit, None]:
             loss, grads = loss_and_grads
             return optimizers.descend(self.optimizer, fit, loss, grads, rate), None

@@ -7,7 +7,17 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from dar_jax.core import Decision, Metrics, Observation, Play, Policy, Rollout, Spec, Tree, UserError
+from dar_jax.core import (
+    Decision,
+    Metrics,
+    Observation,
+    Play,
+    Policy,
+    Rollout,
+    Spec,
+    Tree,
+    UserError,
+)
 from dar_jax.parts import optimizers, returns
 from dar_jax.parts.exploration import Explorer, Hold, ValueSettings, make_policy, no_hold
 from dar_jax.parts.networks import QNetwork, blank_pixels, forward

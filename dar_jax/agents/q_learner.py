@@ -31,8 +31,12 @@ class ReplaySettings(ValueSettings):
     )
     batch_size: int = setting(32, "Decisions in an update.", low=1, high=4096)
     update_period_decisions: int = setting(4, "Decisions per update.", low=1)
-    target_period_decisions: int = setting(10_000, "Decisions per copy to the target network.", low=1)
-    optimizer: str = setting("rmsprop", "DQN's centred RMSProp, or Adam.", choices=("rmsprop", "adam"))
+    target_period_decisions: int = setting(
+        10_000, "Decisions per copy to the target network.", low=1
+    )
+    optimizer: str = setting(
+        "rmsprop", "DQN's centred RMSProp, or Adam.", choices=("rmsprop", "adam")
+    )
     learning_rate: float = setting(2.5e-4, "The optimiser's step size.", low=0, high=1)
     adam_epsilon: float = setting(1.5e-4, "Adam's epsilon.", low=1e-12)
     loss: str = setting("huber", "The penalty on an error.", choices=("huber", "squared"))
@@ -114,9 +118,19 @@ class QLearner:
         """Arrays that outlive the donation of `tree`."""
         return jax.tree.map(jnp.copy, tree)
 
+    def inherit(self, child: Learner, parent: Learner) -> Learner:
+        """`child` with copies of `parent`'s networks and optimiser, but its own key and count."""
+        params, optimizer, target = self.copy((*parent.fit[:2], parent.target))
+        return child._replace(
+            fit=child.fit._replace(params=params, optimizer=optimizer), target=target
+        )
+
     def updates_due(self, decisions: int) -> int:
         """The updates that so many decisions have earned, however many games made them."""
-        return max(decisions - self.settings.warmup_decisions, 0) // self.settings.update_period_decisions
+        return (
+            max(decisions - self.settings.warmup_decisions, 0)
+            // self.settings.update_period_decisions
+        )
 
     def learn(
         self, learner: Learner, ring: Ring, count: int, owner: int = ANYONE, successor: Tree = None

@@ -75,7 +75,9 @@ class AtariEmulator:
             reward_clip=False,
             noop_max=settings.max_noop_frames,
             repeat_action_probability=settings.sticky_actions,
-            max_episode_steps=math.ceil(settings.max_episode_frames / BASE_FRAMES) * BASE_FRAMES // tick,
+            max_episode_steps=math.ceil(settings.max_episode_frames / BASE_FRAMES)
+            * BASE_FRAMES
+            // tick,
             render_mode="rgb_array",
             **{"img_height": self.size, "img_width": self.size, **options},
         )
@@ -96,7 +98,9 @@ class AtariEmulator:
     def frames(self, ids: np.ndarray) -> np.ndarray:
         return self.screens[ids, 0]
 
-    def _tick(self, ids: np.ndarray, screens: np.ndarray, out_of_time: np.ndarray, info: Any) -> Tick:
+    def _tick(
+        self, ids: np.ndarray, screens: np.ndarray, out_of_time: np.ndarray, info: Any
+    ) -> Tick:
         self.screens[ids], self.ram[ids] = screens, info["ram"]
         address = self._level_address
         level = np.zeros(len(ids), np.int32) if address is None else info["ram"][:, address]
@@ -120,9 +124,13 @@ class NativeEmulator(AtariEmulator):
             self._previous[ids] = self.screens[ids]
         return super().step(action, ids)
 
+    def native(self, ids: np.ndarray) -> np.ndarray:
+        return np.maximum(self.screens[ids, 0], self._previous[ids, 0])
+
     def frames(self, ids: np.ndarray) -> np.ndarray:
         import cv2
 
         size = (self.size, self.size)
-        pooled = np.maximum(self.screens[ids, 0], self._previous[ids, 0])
-        return np.stack([cv2.resize(x, size, interpolation=cv2.INTER_AREA) for x in pooled])
+        return np.stack(
+            [cv2.resize(x, size, interpolation=cv2.INTER_AREA) for x in self.native(ids)]
+        )

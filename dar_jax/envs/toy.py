@@ -23,7 +23,9 @@ class Corridor(EnvSettings):
     game: str = setting("Corridor", "The game's name.")
     cells: int = setting(11, "The goal's cell.", low=2, high=255)
     door: int = setting(7, "The door's cell.", low=1)
-    surprise: bool = setting(False, "The door is in a random cell, and is seen only from that cell.")
+    surprise: bool = setting(
+        False, "The door is in a random cell, and is seen only from that cell."
+    )
     max_episode_frames: int = setting(200, "The time limit of a game.", low=1)
 
     def shapes(self) -> tuple[int, tuple[int, int]]:
@@ -62,7 +64,9 @@ class CorridorEmulator:
         return self._tick(ids, crashed=at_door & (action == WALK))
 
     def frames(self, ids: np.ndarray) -> np.ndarray:
-        return np.stack([self._settings.frame(self.cell[i], self.cell[i] == self._door[i]) for i in ids])
+        return np.stack(
+            [self._settings.frame(self.cell[i], self.cell[i] == self._door[i]) for i in ids]
+        )
 
     def _tick(self, ids: np.ndarray, crashed: np.ndarray) -> Tick:
         won = self.cell[ids] == self._settings.cells

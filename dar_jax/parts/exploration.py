@@ -29,11 +29,19 @@ class ValueSettings(NetworkSettings):
 
     def epsilon(self, fallen: float, training: bool) -> float:
         """`fallen` is the share of epsilon's fall that has passed."""
-        return float(np.interp(fallen, (0, 1), (1, self.final_epsilon))) if training else self.eval_epsilon
+        return (
+            float(np.interp(fallen, (0, 1), (1, self.final_epsilon)))
+            if training
+            else self.eval_epsilon
+        )
 
 
 def make_policy(params: Tree, epsilon: float | list[float], training: bool) -> Policy:
     return Policy(params, np.asarray(epsilon, np.float32), np.asarray(training))
+
+
+def with_epsilon(policy: Policy, epsilon: float) -> Policy:
+    return policy._replace(epsilon=np.full_like(policy.epsilon, epsilon))
 
 
 def epsilon_greedy(key: jax.Array, greedy: Array, size: int, epsilon: Array) -> jax.Array:
@@ -69,7 +77,13 @@ class Explorer:
     tick_frames: int
 
     def __call__(
-        self, key: jax.Array, greedy: Array, hold: Hold, first: Array, epsilon: Array, training: Array
+        self,
+        key: jax.Array,
+        greedy: Array,
+        hold: Hold,
+        first: Array,
+        epsilon: Array,
+        training: Array,
     ) -> tuple[jax.Array, Hold]:
         if self.exploration == "epsilon":
             return epsilon_greedy(key, greedy, self.space.size, epsilon), hold
@@ -82,7 +96,13 @@ class Explorer:
         return output, Hold(output, owed - self.space.repeat(output))
 
     def batch(
-        self, key: jax.Array, greedy: Array, hold: Hold, first: Array, epsilon: Array, training: Array
+        self,
+        key: jax.Array,
+        greedy: Array,
+        hold: Hold,
+        first: Array,
+        epsilon: Array,
+        training: Array,
     ) -> tuple[jax.Array, Hold]:
         """The choice of every game. `epsilon` is one number, or one per game."""
         keys, epsilon = jax.random.split(key, len(first)), jnp.broadcast_to(epsilon, first.shape)

@@ -11,7 +11,9 @@ WORKING_BYTES = 1_500_000_000
 """What a run needs beside its replay."""
 
 
-def host_limit(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+def host_limit(
+    cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
+) -> int:
     """Bytes that this process could come to hold, within its container's or Slurm job's limit."""
     limits = [psutil.virtual_memory().available + psutil.Process().memory_info().rss]
     for line in own.read_text().splitlines() if own.exists() else ():

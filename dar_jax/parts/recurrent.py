@@ -25,7 +25,9 @@ class Lstm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, first: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
-        def advance(memory: Memory, inputs: tuple[jax.Array, jax.Array]) -> tuple[Memory, jax.Array]:
+        def advance(
+            memory: Memory, inputs: tuple[jax.Array, jax.Array]
+        ) -> tuple[Memory, jax.Array]:
             gates, first = inputs
             cell, hidden = (jnp.where(first[:, None], 0, m) for m in memory)
             enter, new, forget, leave = jnp.split(gates + hidden @ recurrent.T, 4, axis=-1)
@@ -37,7 +39,9 @@ class Lstm(nn.Module):
         features = x.shape[-1]
         limit = (6 / (features + 5 * self.units)) ** 0.5
         kernel, recurrent = (
-            self.param(name, lambda k, s: jax.random.uniform(k, s, minval=-limit, maxval=limit), shape)
+            self.param(
+                name, lambda k, s: jax.random.uniform(k, s, minval=-limit, maxval=limit), shape
+            )
             for name, shape in (
                 ("kernel", (4 * self.units, features)),
                 ("recurrent", (4 * self.units, self.units)),

@@ -25,8 +25,11 @@ class RepeatSpace:
     def action(self, output: Array) -> Array:
         return output % self.num_actions
 
+    def repeat_index(self, output: Array) -> Array:
+        return output // self.num_actions
+
     def repeat(self, output: Array) -> jax.Array:
-        return jnp.asarray(self.repeats)[output // self.num_actions]
+        return jnp.asarray(self.repeats)[self.repeat_index(output)]
 
     def decision(self, output: Array, extras: Tree = ()) -> Decision:
         return Decision(self.action(output), self.repeat(output), output, extras)

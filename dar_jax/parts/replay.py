@@ -67,22 +67,23 @@ class Sample:
     game: jax.Array
     owner: Array | int
 
-    def _at(self, offsets: Array) -> tuple[jax.Array, jax.Array]:
+    def _at(self, offsets: Array | int) -> tuple[jax.Array, jax.Array]:
         return (self.row + offsets) % len(self.ring.rows.frames), self.game
+
+    def entry(self, ahead: Array | int = 0) -> Entry:
+        return Entry(*(x[self._at(ahead)] for x in self.ring.rows.entries))
 
     def pixels(self, ahead: Array | int = 0) -> jax.Array:
         """The stack that the actor saw, `ahead` decisions later."""
-        where = self._at(ahead + jnp.arange(1 - STACK, 1))
-        first = self.ring.rows.entries.first[where]  # type: ignore[index]
+        offsets = ahead + jnp.arange(1 - STACK, 1)
+        first = self.entry(offsets).first
         later_start = jnp.cumsum(first[::-1])[::-1] > first
-        return jnp.where(later_start[:, None, None], 0, self.ring.rows.frames[where])
+        return jnp.where(later_start[:, None, None], 0, self.ring.rows.frames[self._at(offsets)])
 
     def window(self, size: int) -> Window:
         """Ends at a terminal decision, a change of owner, or before one that cannot be learned."""
         offsets = jnp.arange(size)
-        now, after = (
-            Entry(*(x[self._at(offsets + shift)] for x in self.ring.rows.entries)) for shift in (0, 1)
-        )
+        now, after = self.entry(offsets), self.entry(offsets + 1)
         usable = _learnable(now, after.first) & (self.row + offsets < self.ring.written - 1)
         leaves = (after.owner != now.owner) & (self.owner != ANYONE)
         ends = now.terminal | leaves
@@ -131,18 +132,24 @@ class Replay:
 
     def insert(self, ring: Ring, frames: Array, entry: Entry) -> Ring:
         """Adds a row. Call it from a function that donates `ring`."""
-        entry = Entry(*(jnp.asarray(x, like.dtype) for x, like in zip(entry, ring.newest, strict=True)))
+        entry = Entry(
+            *(jnp.asarray(x, like.dtype) for x, like in zip(entry, ring.newest, strict=True))
+        )
         learnable = _learnable(ring.newest, entry.first) & (ring.written > 0)
         owned = jnp.zeros(self.owners, jnp.int32).at[ring.newest.owner].add(learnable)
         counts = ring.newest_counts + jnp.append(owned, owned.sum())
         rows = jax.tree.map(
-            lambda all_, one: jax.lax.dynamic_update_index_in_dim(all_, one, ring.written % self.num_rows, 0),
+            lambda all_, one: jax.lax.dynamic_update_index_in_dim(
+                all_, one, ring.written % self.num_rows, 0
+            ),
             ring.rows,
             Rows(jnp.asarray(frames), entry, counts),
         )
         return Ring(rows, ring.written + 1, entry, counts)
 
-    def draw(self, ring: Ring, key: jax.Array, owner: Array | int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def draw(
+        self, ring: Ring, key: jax.Array, owner: Array | int
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The row and game of one of `owner`'s learnable decisions, and whether there is any."""
 
         def before(row: jax.Array) -> jax.Array:
@@ -160,4 +167,8 @@ class Replay:
         entry = Entry(*(x[row % self.num_rows] for x in ring.rows.entries))
         learnable = _learnable(entry, ring.rows.entries.first[(row + 1) % self.num_rows])
         owned = learnable & ((entry.owner == owner) | (owner == ANYONE))
-        return row, jnp.argmax(jnp.cumsum(owned) > rank - before(row)), before(newest) > before(oldest)
+        return (
+            row,
+            jnp.argmax(jnp.cumsum(owned) > rank - before(row)),
+            before(newest) > before(oldest),
+        )

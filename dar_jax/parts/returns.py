@@ -30,7 +30,9 @@ def feedback(outcome: Outcome, settings: AgentSettings, spec: Spec) -> Feedback:
         reward = (jnp.clip(outcome.rewards, -1, 1) * settings.gamma**elapsed).sum(-1)
         discount = settings.gamma ** (jnp.asarray(outcome.frames) / BASE_FRAMES)
     terminal = jnp.logical_or(outcome.game_over, outcome.life_lost & spec.life_is_terminal)
-    return Feedback(reward, jnp.where(terminal, 0, discount), terminal, ~terminal & outcome.truncated)
+    return Feedback(
+        reward, jnp.where(terminal, 0, discount), terminal, ~terminal & outcome.truncated
+    )
 
 
 def lambda_returns(f: Feedback, values: jax.Array, lambda_: float) -> jax.Array:
@@ -41,7 +43,9 @@ def lambda_returns(f: Feedback, values: jax.Array, lambda_: float) -> jax.Array:
     """
     chex.assert_shape(values, (len(f.reward) + 1,))
 
-    def earlier(g_t: jax.Array, x: tuple[Feedback, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def earlier(
+        g_t: jax.Array, x: tuple[Feedback, jax.Array, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
         f_t, v_tm1, v_t = x
         g_tm1 = f_t.reward + f_t.discount * ((1 - lambda_) * v_t + lambda_ * g_t)
         g_tm1 = jnp.where(f_t.cut, v_tm1, g_tm1)

@@ -54,7 +54,9 @@ def _run(main: Callable[[list[str]], int | None]) -> NoReturn:
 
 def _refuse(arguments: Sequence[str]) -> None:
     if arguments:
-        raise UserError(f"Unexpected argument {arguments[0]!r}; write --flag=value, in quotes if it has spaces.")
+        raise UserError(
+            f"Unexpected argument {arguments[0]!r}; write --flag=value, in quotes if it has spaces."
+        )
 
 
 def parse_settings(arguments: Sequence[str]) -> dict[str, str]:

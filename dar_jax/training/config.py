@@ -52,7 +52,9 @@ class Config:
                 raise UserError(f"{path} has format {record['format_version']}; upgrade dar_jax.")
             groups = {name: _settings(record["classes"][name], record) for name in GROUPS}
             preset = record["preset"]
-            experiment = Experiment(record["experiment"], preset=preset, presets={preset: {}}, **groups)
+            experiment = Experiment(
+                record["experiment"], preset=preset, presets={preset: {}}, **groups
+            )
             return cls(experiment, record["horizon_decisions"], record)
         except (OSError, ValueError, LookupError, TypeError, ImportError, AttributeError) as error:
             raise UserError(f"Cannot read {path}: {type(error).__name__}: {error}") from error

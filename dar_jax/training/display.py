@@ -35,7 +35,9 @@ class Display:
             self.say(f"Resuming at {progress.decisions:,} decisions.")
         interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
         layout = "{percentage:3.0f}%|{bar}| {desc}"
-        self._bar = tqdm(total=1, bar_format=layout, dynamic_ncols=True, disable=quiet or not interactive)
+        self._bar = tqdm(
+            total=1, bar_format=layout, dynamic_ncols=True, disable=quiet or not interactive
+        )
 
     def say(self, line: str) -> None:
         if not self._quiet:
@@ -71,8 +73,8 @@ class Display:
             f"train {_score(row['train_score'])}, "
             f"eval {_score(row['eval_score'])} over {row['eval_episodes']} games{long}"
         )
-        for event in row.get("events", ()):
-            self.say(f"  {event}")
+        if row.get("status"):
+            self.say(f"  {row['status']}")
 
     def close(self) -> None:
         self._bar.n = min(share_spent(self._run, vars(self._progress)), 1)

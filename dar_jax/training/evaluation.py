@@ -33,7 +33,9 @@ class Evaluator:
         player = Player(self._agent, self.env, key)
         policy = jax.device_put(policy._replace(epsilon=()))._replace(epsilon=policy.epsilon)
         started, made = min(games or self.env.num_envs, self.env.num_envs), 0
-        number = np.where(player.ids < started, player.ids, -1)  # The game in each row; -1 for none.
+        number = np.where(
+            player.ids < started, player.ids, -1
+        )  # The game in each row; -1 for none.
         records = []
         # The first call runs on through the smallest batch, so that no later one has to compile.
         while (number >= 0).any() or not self._compiled:
@@ -58,7 +60,9 @@ class Evaluator:
         numbers, record = jax.tree.map(lambda *parts: np.concatenate(parts), *records)
         order = np.argsort(numbers, kind="stable")
         bounds = np.searchsorted(numbers[order], np.arange(started + 1))
-        return [jax.tree.map(lambda x, r=rows: x[r], record) for rows in np.split(order, bounds)[1:-1]]
+        return [
+            jax.tree.map(lambda x, r=rows: x[r], record) for rows in np.split(order, bounds)[1:-1]
+        ]
 
 
 def make_evaluator(
@@ -66,15 +70,15 @@ def make_evaluator(
 ) -> Evaluator:
     """An evaluator with enough emulators for the experiment's budgets, or for `games` games."""
     run = experiment.run
-    budgeted = max(run.eval_decisions // DECISIONS_PER_GAME, run.final_eval_games if run.eval_decisions else 0)
+    budgeted = max(
+        run.eval_decisions // DECISIONS_PER_GAME, run.final_eval_games if run.eval_decisions else 0
+    )
     count = min(1 << (max(games or budgeted, SMALLEST_BATCH) - 1).bit_length(), LARGEST_BATCH)
     game_seeds = seeds.game_seeds(run.seed, use, decisions, count)
-    make_env = functools.partial(experiment.env.make, experiment.agent.env_repeats, game_seeds, False)
+    make_env = functools.partial(
+        experiment.env.make, experiment.agent.env_repeats, game_seeds, False
+    )
     return Evaluator(agent, make_env, seeds.key(run.seed, use, decisions))
-
-
-def with_epsilon(policy: Policy, epsilon: float) -> Policy:
-    return policy._replace(epsilon=np.full_like(policy.epsilon, epsilon))
 
 
 def mean(values: Sequence[float]) -> float | None:

@@ -64,10 +64,14 @@ class Experiment:
         chosen = self.chosen | values.keys()
         if preset is not None:
             preset = parse("preset", preset, str, {"choices": tuple(self.presets)})
-            switched = {k: self.paper[k] for k in self.presets[self.preset]} | dict(self.presets[preset])
+            switched = {k: self.paper[k] for k in self.presets[self.preset]} | dict(
+                self.presets[preset]
+            )
             values |= {k: v for k, v in switched.items() if k not in chosen}
         groups: dict[str, Any] = {
-            name: dataclasses.replace(group, **{k: v for k, v in values.items() if k in vars(group)})
+            name: dataclasses.replace(
+                group, **{k: v for k, v in values.items() if k in vars(group)}
+            )
             for name, group in self.groups().items()
         }
         return dataclasses.replace(self, preset=preset or self.preset, chosen=chosen, **groups)

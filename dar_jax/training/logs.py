@@ -18,9 +18,15 @@ def read(folder: Path) -> list[Metrics]:
     path = folder / FILE
     lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     try:
-        return [json.loads(line) for line in lines if line.strip() and line.rstrip(b" ").endswith((b"\n", b"}"))]
+        return [
+            json.loads(line)
+            for line in lines
+            if line.strip() and line.rstrip(b" ").endswith((b"\n", b"}"))
+        ]
     except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}); resume the run to write it again.") from error
+        raise UserError(
+            f"{path} is damaged ({error}); resume the run to write it again."
+        ) from error
 
 
 def _scalars(name: str, value: Any) -> Iterator[tuple[str, float]]:

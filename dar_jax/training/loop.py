@@ -11,14 +11,15 @@ import jax
 import numpy as np
 
 from dar_jax.core import Metrics, Policy, UserError
+from dar_jax.parts.exploration import with_epsilon
 from dar_jax.training import evaluation, machine, seeds, signals
 from dar_jax.training.config import Config
 from dar_jax.training.display import Display
 from dar_jax.training.experiment import Experiment
 from dar_jax.training.folder import Run
 from dar_jax.training.logs import Logs
-from dar_jax.training.trainer import Progress, Trainer, share_spent
 from dar_jax.training.tracing import TraceWindow
+from dar_jax.training.trainer import Progress, Trainer, share_spent
 
 Workdir = str | os.PathLike[str] | None
 
@@ -74,7 +75,11 @@ def _trainer(experiment: Experiment, horizon_decisions: int | None, progress: Pr
 class _Loop:
     def __init__(self, trainer: Trainer, folder: Run, best: Policy | None, quiet: bool):
         self.trainer, self.folder, self.best = trainer, folder, best
-        self.experiment, self.agent, self.progress = trainer.experiment, trainer.agent, trainer.progress
+        self.experiment, self.agent, self.progress = (
+            trainer.experiment,
+            trainer.agent,
+            trainer.progress,
+        )
         self.run = self.experiment.run
         self.saved_at = time.monotonic()
         if not folder.has_started():
@@ -162,13 +167,17 @@ class _Loop:
         games, decisions = (run.final_eval_games, 0) if final else (0, run.eval_decisions)
 
         def score(policy: Policy) -> Metrics:
-            return evaluation.summarise(self.evaluator.play(policy, games=games, decisions=decisions), self.experiment)
+            return evaluation.summarise(
+                self.evaluator.play(policy, games=games, decisions=decisions), self.experiment
+            )
 
         results = score(policy)
         for epsilon in run.extra_eval_epsilons:
-            other = evaluation.with_epsilon(policy, epsilon)
+            other = with_epsilon(policy, epsilon)
             same = np.array_equal(other.epsilon, policy.epsilon)
-            results[f"eval_score_epsilon_{epsilon:g}"] = (results if same else score(other))["eval_score"]
+            results[f"eval_score_epsilon_{epsilon:g}"] = (results if same else score(other))[
+                "eval_score"
+            ]
         return results
 
     def policy(self) -> Policy:

@@ -28,7 +28,10 @@ def prepare() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**30)
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_ARENA_MAX, 1)
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and not jax.config.values["jax_compilation_cache_dir"]:
+    if (
+        "JAX_COMPILATION_CACHE_DIR" not in os.environ
+        and not jax.config.values["jax_compilation_cache_dir"]
+    ):
         # Compiled CPU code suits one processor, and a cluster's nodes share their home folder.
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         if os.access(cache if cache.exists() else cache.parent, os.W_OK):
@@ -41,7 +44,11 @@ def prepare() -> None:
 def visible_gpus() -> int:
     """The NVIDIA GPUs that this process may use, found without JAX."""
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if allowed in ("", "-1") or os.environ.get("JAX_PLATFORMS") == "cpu" or not shutil.which("nvidia-smi"):
+    if (
+        allowed in ("", "-1")
+        or os.environ.get("JAX_PLATFORMS") == "cpu"
+        or not shutil.which("nvidia-smi")
+    ):
         return 0
     listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
     found = len(re.findall(r"(?m)^GPU \d", listing.stdout))
@@ -59,7 +66,11 @@ def require_gpu_if_present() -> None:
 
 def processor() -> str:
     info = Path("/proc/cpuinfo")
-    found = dict(re.findall(r"(?m)^(model name|cpu family|model)\s*: (.+)$", info.read_text())) if info.exists() else {}
+    found = (
+        dict(re.findall(r"(?m)^(model name|cpu family|model)\s*: (.+)$", info.read_text()))
+        if info.exists()
+        else {}
+    )
     if len(found) < 3:
         return platform.machine()
     return f"{found['model name']} (family {found['cpu family']}, model {found['model']})"

@@ -56,7 +56,9 @@ class Player:
 
     def choose(self, policy: Policy) -> Decision:
         with self._phase("acting"):
-            decision, self.carry = self._agent.act(policy, self.carry, self.observation, self._act_key)
+            decision, self.carry = self._agent.act(
+                policy, self.carry, self.observation, self._act_key
+            )
             self._buttons = jax.device_get((decision.action, decision.repeat))
         return decision
 

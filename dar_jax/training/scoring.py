@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from dar_jax.core import Game, Metrics, Policy
+from dar_jax.parts.exploration import with_epsilon
 from dar_jax.training import evaluation, machine, seeds
 from dar_jax.training.folder import Run
 
 
 class Scorer:
-    def __init__(self, run: Run, checkpoint: str | None = None, games: int = 30, seed: int | None = None):
+    def __init__(
+        self, run: Run, checkpoint: str | None = None, games: int = 30, seed: int | None = None
+    ):
         machine.prepare()
         experiment = run.config.experiment
         self.experiment = experiment if seed is None else experiment.override(seed=seed)
@@ -20,7 +23,7 @@ class Scorer:
         )
 
     def policy(self, epsilon: float | None = None) -> Policy:
-        return self._policy if epsilon is None else evaluation.with_epsilon(self._policy, epsilon)
+        return self._policy if epsilon is None else with_epsilon(self._policy, epsilon)
 
     def play(self, epsilon: float | None = None) -> list[Game]:
         return self._evaluator.play(self.policy(epsilon), games=self._games)
@@ -33,6 +36,7 @@ class Scorer:
             "long_fraction": results["long_fraction"],
             "game": self.experiment.env.game,
             "checkpoint": self.checkpoint,
-            "protocol": self.experiment.protocol() | ({} if epsilon is None else {"eval_epsilon": epsilon}),
+            "protocol": self.experiment.protocol()
+            | ({} if epsilon is None else {"eval_epsilon": epsilon}),
             "scores": results["eval_scores"],
         }

@@ -85,7 +85,9 @@ class Trainer:
         progress, outcome = self.progress, transition.outcome
         progress.decisions += len(outcome.frames)
         progress.frames += int(outcome.frames.sum())
-        progress.highest_level = max(progress.highest_level, int(transition.observation.level.max()))
+        progress.highest_level = max(
+            progress.highest_level, int(transition.observation.level.max())
+        )
         self.scores_in_flight += outcome.rewards.sum(-1)
         ended = outcome.game_over | outcome.truncated
         progress.train_scores += self.scores_in_flight[ended].tolist()
