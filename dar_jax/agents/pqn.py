@@ -152,7 +152,7 @@ class Pqn:
         last = forward(self.network, params, rollout.final.pixels).max(-1, keepdims=True)
         values = jnp.concatenate([decision.extras, last], axis=1)
         f = returns.feedback(outcome, s, self.spec)
-        target = jax.vmap(returns.q_lambdareturns, (0, 0, None))(f, values, s.lambda_)
+        target = jax.vmap(returns.lambda_returns, (0, 0, None))(f, values, s.q_lambda)
         examples = jax.tree.map(
             lambda x: jax.lax.collapse(x, 0, 2),
             Examples(observation.pixels, decision.output, target, f.cut),

@@ -17,7 +17,8 @@ class Layout:
     convolutions: tuple[tuple[int, int, int], ...]  # (channels, size, stride)
     init: str = "uniform"
     same_padding: bool = False
-    layer_norm: bool = False
+    normed_convolutions: bool = False  # LayerNorm before the ReLU.
+    normed_dense: bool = False
     centred: bool = False  # Subtract the game's mean frame, so that what moves stands out.
 
 
@@ -27,10 +28,10 @@ _SMALL = ((16, 8, 4), (32, 4, 2))
 TORSOS = {
     "nature": Layout(_NATURE),
     "dopamine": Layout(_NATURE, init="xavier", same_padding=True),
-    "nature_norm": Layout(_NATURE, init="he", layer_norm=True),
+    "nature_norm": Layout(_NATURE, init="he", normed_convolutions=True, normed_dense=True),
     "small": Layout(_SMALL),
     # `small` for frames of half the size.
-    "quick": Layout(((16, 4, 2), (32, 4, 2)), init="he", layer_norm=True, centred=True),
+    "quick": Layout(((16, 4, 2), (32, 4, 2)), init="he", normed_dense=True, centred=True),
     "dense": Layout((), init="he"),
 }
 
@@ -119,8 +120,8 @@ class Torso(nn.Module):
 
     @nn.compact
     def __call__(self, pixels: jax.Array) -> jax.Array:
-        def activate(x: jax.Array) -> jax.Array:
-            return nn.relu(nn.LayerNorm()(x) if self.layout.layer_norm else x)
+        def activate(x: jax.Array, normed: bool) -> jax.Array:
+            return nn.relu(nn.LayerNorm()(x) if normed else x)
 
         x = pixels if self.layout.convolutions else pixels / 255
         background = None
@@ -128,8 +129,10 @@ class Torso(nn.Module):
             # A parameter, so that it is saved with the policy. Rounding gives it no gradient.
             background = self.param("background", lambda _: jnp.asarray(self.scenery.mean_frame()))
         for channels, size, stride in self.layout.convolutions:
-            x, background = activate(Conv(channels, size, stride, self.layout)(x, background)), None
-        return activate(Dense(self.hidden_units, self.layout.init)(x.reshape(len(x), -1)))
+            x = Conv(channels, size, stride, self.layout)(x, background)
+            x, background = activate(x, self.layout.normed_convolutions), None
+        x = Dense(self.hidden_units, self.layout.init)(x.reshape(len(x), -1))
+        return activate(x, self.layout.normed_dense)
 
 
 class QNetwork(nn.Module):
