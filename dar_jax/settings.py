@@ -36,10 +36,11 @@ def setting(
     choices: Sequence[str] = (),
     clean: Callable[[Any], Any] | None = None,
     learning: bool = True,
+    repeatable: bool = False,
 ) -> Any:
     """Declares a field. `learning=False` marks one that may change when a run is resumed."""
     metadata = dict(help=help, low=low, high=high, choices=choices, clean=clean, learning=learning)
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata | {"repeatable": repeatable})
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -70,8 +71,11 @@ def _convert(value: Any, kind: Any, rules: Mapping[str, Any]) -> Any:
         return None if unset else _convert(value, typing.get_args(kind)[0], rules)
     if typing.get_origin(kind) is tuple:
         listed = isinstance(value, Iterable) and not isinstance(value, str)
-        items = value if listed else re.findall(r"[^\s,;()\[\]]+", text)
-        return tuple(_convert(item, typing.get_args(kind)[0], rules) for item in items)
+        item_kind = typing.get_args(kind)[0]
+        # A name may hold spaces, so only numbers are also split at them.
+        pattern = r"[^,;\s][^,;]*" if item_kind is str else r"[^\s,;()\[\]]+"
+        items = value if listed else re.findall(pattern, text)
+        return tuple(_convert(item, item_kind, rules) for item in items)
     if kind is bool:
         if text.lower() not in _TRUTH:
             raise ValueError("use true or false.")

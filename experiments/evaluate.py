@@ -6,7 +6,7 @@ python -m experiments.evaluate --workdir=runs/dfdqn-Alien-quick-seed0 --episodes
 import dataclasses
 import json
 
-from dar_jax import Run
+from dar_jax import Run, UserError
 from dar_jax.settings import Settings, setting
 from dar_jax.training import cli, scoring
 
@@ -22,12 +22,21 @@ class Options(Settings):
         None, "In place of the run's evaluation epsilon.", low=0, high=1
     )
     seed: int | None = setting(None, "In place of the run's seed.", low=0, high=2**32 - 1)
+    video: str | None = setting(None, "Also film one more game into this MP4 file.")
 
 
 def main(options: Options) -> None:
     run = Run(cli.required("workdir", options.workdir))
+    if options.video and not options.video.lower().endswith(".mp4"):
+        raise UserError(f"--video={options.video}: name a file that ends in .mp4.")
     scorer = scoring.Scorer(run, options.checkpoint, options.episodes, options.seed)
-    print(json.dumps(scorer.summary(scorer.play(options.epsilon), options.epsilon)))
+    path = cli.output_file(options.video)
+    summary = scorer.summary(scorer.play(options.epsilon), options.epsilon)
+    if path:
+        from dar_jax.analysis import video
+
+        summary["video_score"] = video.film(scorer, path, options.epsilon)
+    print(json.dumps(summary))
 
 
 if __name__ == "__main__":

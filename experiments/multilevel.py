@@ -7,12 +7,12 @@ from dar_jax import Experiment
 from dar_jax.agents.multilevel import MultilevelSettings
 from dar_jax.envs.atari import Atari
 from dar_jax.training import cli
-from experiments import qbert_levels, qbert_recolor
+from experiments import qbert_dqn, qbert_levels
 
 QUICK = qbert_levels.QUICK | dict(first_clustering_epoch=5, clustering_period_epochs=3, members=4)
 
 EXPERIMENT = Experiment(
-    "multilevel", MultilevelSettings(), Atari(game="Qbert"), qbert_recolor.RUN, {"quick": QUICK}
+    "multilevel", MultilevelSettings(), Atari(game="Qbert"), qbert_dqn.RUN, {"quick": QUICK}
 )
 
 if __name__ == "__main__":

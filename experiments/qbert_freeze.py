@@ -1,4 +1,4 @@
-"""The second paper's experiment 3: an agent that clears its level is frozen, and the next is its copy.
+"""The second paper's experiment 3: an agent that clears its level is frozen.
 
 python -m experiments.qbert_freeze --preset=quick
 """

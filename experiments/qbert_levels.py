@@ -7,13 +7,11 @@ from dar_jax import Experiment
 from dar_jax.agents.levels import LevelsSettings
 from dar_jax.envs.qbert import Qbert
 from dar_jax.training import cli
-from experiments import qbert_recolor
+from experiments import qbert_dqn
 
-QUICK = qbert_recolor.QUICK | dict(review_games=8, freeze_clear_rate=0.6)
+QUICK = qbert_dqn.QUICK | dict(review_games=8, freeze_clear_rate=0.6)
 
-EXPERIMENT = Experiment(
-    "qbert_levels", LevelsSettings(), Qbert(), qbert_recolor.RUN, {"quick": QUICK}
-)
+EXPERIMENT = Experiment("qbert_levels", LevelsSettings(), Qbert(), qbert_dqn.RUN, {"quick": QUICK})
 
 if __name__ == "__main__":
     cli.train(EXPERIMENT)

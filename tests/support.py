@@ -118,7 +118,9 @@ class DiceEmulator:
         return self.tick(ids, np.zeros(len(ids)), np.zeros(len(ids), bool))
 
     def step(self, action, ids):
-        lost, over, rises = self.rng.random((3, len(ids))) < self.settings.hazard * np.array([[1], [1], [3]])
+        lost, over, rises = self.rng.random((3, len(ids))) < self.settings.hazard * np.array(
+            [[1], [1], [3]]
+        )
         self.lives[ids] -= lost
         self.level[ids] += rises
         self.elapsed[ids] += 1

@@ -1,4 +1,4 @@
-"""Several DQNs that share one replay. Each state has one owner, which plays it and learns from it."""
+"""Several DQNs that share one replay. Each state has one owner, which plays and learns it."""
 
 import dataclasses
 from collections.abc import Sequence

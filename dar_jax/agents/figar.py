@@ -1,4 +1,4 @@
-"""FiGAR (Sharma et al. 2017): an actor-critic with one head for the action and one for the repeat."""
+"""FiGAR (Sharma et al. 2017): an actor-critic with separate action and repeat heads."""
 
 import dataclasses
 

@@ -1,7 +1,7 @@
 """DFDQN that can break off a repeat: interrupting options (Sutton, Precup and Singh 1999).
 
-Q(s, a, k) is the value of holding action a for k more ticks. A new choice is one of those whose k is
-a whole repeat. Every tick of action a teaches all k at once.
+Q(s, a, k) is the value of holding action a for k more ticks. A new choice is one of those whose k
+is a whole repeat. Every tick of action a teaches all k at once.
 """
 
 import dataclasses

@@ -56,7 +56,7 @@ class Levels:
         return state
 
     def adapt(self, state: Team, epoch: int, play: Play) -> Team:
-        """Judges the very weights that would be frozen, at the epsilon that they would play with."""
+        """Judges the very weights that would be frozen, at the epsilon that they would have."""
         if not epoch:
             return state
         s, greedy = self.settings, with_epsilon(self.policy(state, training=False), 0)

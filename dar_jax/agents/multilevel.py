@@ -179,7 +179,7 @@ class Multilevel:
         )
 
     def _judge(self, state: State, games: Sequence[Game]) -> State:
-        """Freezes and thaws by the threshold, and revives those that come before a stalled member."""
+        """Freezes and thaws by the threshold, and revives the members before a stalled one."""
         s = self.settings
         rates = clear_rates(games, s.members)
         frozen = np.where(rates < 0, state.team.frozen, rates >= s.freeze_clear_rate)

@@ -1,4 +1,4 @@
-"""PQN (Gallici et al. 2024): Q(lambda) on many games at once, with no replay and no target network."""
+"""PQN (Gallici et al. 2024): Q(lambda) on many games, with no replay or target network."""
 
 import dataclasses
 from typing import NamedTuple
@@ -49,6 +49,7 @@ class PqnSettings(ValueSettings):
         return self.final_rate_share == 0
 
     def check(self, run: RunSettings, env: EnvSettings) -> None:
+        super().check(run, env)
         size = run.num_envs * self.rollout_decisions
         if size % min(self.batch_size, size):
             raise UserError(

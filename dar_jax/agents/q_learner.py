@@ -42,6 +42,7 @@ class ReplaySettings(ValueSettings):
     loss: str = setting("huber", "The penalty on an error.", choices=("huber", "squared"))
 
     def check(self, run: RunSettings, env: EnvSettings) -> None:
+        super().check(run, env)
         if self.warmup_decisions > self.replay_capacity:
             raise UserError(
                 f"--warmup_decisions={self.warmup_decisions} is longer than the replay; lower it, "

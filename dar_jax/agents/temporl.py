@@ -77,7 +77,7 @@ class Temporl:
         return next_tick(self.space, tick, (carry.ticks == 0) | observation.first, new, carry)
 
     def sub_segment(self, key: jax.Array, window: Window) -> tuple[jax.Array, jax.Array]:
-        """The index of a random skip that fits in what was left of this one, and whether any does."""
+        """The index of a random skip that fits in the rest of this one, and whether any does."""
         ended = window.entries.terminal[window.length - 1]
         fits = (self.skips <= window.entries.note[0]) & (ended | (self.skips <= window.length))
         return jax.random.randint(key, (), 0, fits.sum()), fits.any()
@@ -85,7 +85,7 @@ class Temporl:
     def target(
         self, params: Tree, target: Tree, gather: Gather, window: Window, ticks: jax.Array
     ) -> jax.Array:
-        """The rewards of so many ticks, then double Q-learning's value of the state that they reach."""
+        """The rewards of so many ticks, then double Q-learning's value of the state reached."""
         s_t = gather(lambda sample, n: sample.pixels(n), ticks)
         best = self.values(jax.lax.stop_gradient(params), s_t)[0].argmax(-1)
         v_t = self.values(target, s_t)[0][jnp.arange(len(best)), best]

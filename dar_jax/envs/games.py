@@ -25,3 +25,18 @@ def canonical_game(name: str) -> str:
     nearest = [games[k] for k in difflib.get_close_matches(key, games, n=3, cutoff=0.6)]
     hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "Use a name such as Alien."
     raise ValueError(f"no such Atari game. {hint}")
+
+
+@functools.cache
+def action_names(game: str) -> tuple[str, ...]:
+    """The game's minimal action set, which EnvPool does not name; () if it is not Atari."""
+    import ale_py
+    from envpool.atari.registration import atari_game_list, atari_rom_path
+
+    roms = [rom for rom in atari_game_list if _key(rom) == _key(game)]
+    if not roms:
+        return ()
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    ale = ale_py.ALEInterface()
+    ale.loadROM(f"{atari_rom_path}/{roms[0]}.bin")
+    return tuple(action.name for action in ale.getMinimalActionSet())

@@ -23,7 +23,7 @@ MOVES = {
 DISCS = ((3, -1), (3, 4))
 """Where the first round's two discs float. Each saves one hop, once."""
 
-_START_TICKS, _PRESS_TICKS, _HOP_TICKS, _FALL_TICKS = 38, 3, 9, 14
+_START_TICKS, _PRESS_TICKS, _HOP_TICKS, _FALL_TICKS = 38, 3, 9, 24
 
 
 def fatal_hops(discs: Collection[Tile] = DISCS) -> np.ndarray:

@@ -9,7 +9,6 @@ import numpy as np
 
 from dar_jax.envs.atari import LEVEL_ADDRESS, NATIVE_SHAPE, Atari, AtariEmulator, NativeEmulator
 from dar_jax.envs.games import canonical_game
-from dar_jax.envs.repeat import Tick
 from dar_jax.settings import setting
 
 ROUND = LEVEL_ADDRESS["Qbert"]
@@ -26,6 +25,8 @@ START_GREY, TARGET_GREY, SIDE_GREY = 85, 193, 151
 MIDDLE_GREY = (START_GREY + TARGET_GREY) // 2
 """The first round has no middle colour, so one becomes the grey halfway to the target."""
 
+# The greys of all the colours above. No sprite has one of them.
+_IS_TILE_GREY = np.isin(np.arange(256), (69, 85, 111, 115, 130, 132, 192, 193))
 _TILE_TOPS = (34, 62, 91, 120, 149, 178)
 _TILE_LEFTS = (
     (68,), (56, 84), (44, 68, 96), (32, 56, 84, 108), (20, 44, 68, 96, 120),
@@ -43,11 +44,12 @@ TILE_PIXELS = np.array(
 
 _Y, _X = np.indices(NATIVE_SHAPE).reshape(2, -1)
 _BESIDE_PYRAMID = (_TILE_TOPS[4] > _Y) & ((_X < 28) | (_X > 132))  # Where the discs fly.
+_SIDE_PIXELS = np.setdiff1d(np.flatnonzero((_TILE_TOPS[0] < _Y) & ~_BESIDE_PYRAMID), TILE_PIXELS)
 _SCORE_PIXELS = np.flatnonzero((_Y < 14) | ((_Y < 31) & (_X < 60)))
 _SPRITE_PIXELS = 110  # More than any sprite has, and fewer than the score.
 
 
-def recolor(screen: np.ndarray, ram: np.ndarray, side_pixels: np.ndarray) -> None:
+def recolor(screen: np.ndarray, ram: np.ndarray) -> None:
     """Repaints a flattened native screen. Whatever covers a surface has another grey, and stays."""
     colours, tiles = ROUND_COLOURS[ram[ROUND] % len(ROUND_COLOURS)], ram[TILE_ADDRESSES]
     # A cleared pyramid flashes through the same colours in every round.
@@ -56,9 +58,8 @@ def recolor(screen: np.ndarray, ram: np.ndarray, side_pixels: np.ndarray) -> Non
             [tiles == colours[0], tiles == colours[-1]], [START_GREY, TARGET_GREY], MIDDLE_GREY
         )
         shown = screen[TILE_PIXELS]
-        surface = np.sort(shown)[:, [shown.shape[1] // 2]]
-        screen[TILE_PIXELS] = np.where(shown == surface, wanted[:, None], shown)
-    for pixels, grey in ((side_pixels, SIDE_GREY), (_SCORE_PIXELS, TARGET_GREY)):
+        screen[TILE_PIXELS] = np.where(_IS_TILE_GREY[shown], wanted[:, None], shown)
+    for pixels, grey in ((_SIDE_PIXELS, SIDE_GREY), (_SCORE_PIXELS, TARGET_GREY)):
         shown = screen[pixels]
         counts = np.bincount(shown, minlength=2)[1:]
         if counts.max() > _SPRITE_PIXELS:
@@ -68,18 +69,11 @@ def recolor(screen: np.ndarray, ram: np.ndarray, side_pixels: np.ndarray) -> Non
 class RecoloringEmulator(NativeEmulator):
     """Recolours at native size, before resizing blends the colours."""
 
-    def reset(self, ids: np.ndarray) -> Tick:
-        tick = super().reset(ids)
-        # A game opens on the bare pyramid. With very long no-ops, a sprite may hide some of it.
-        seen = (self.screens[ids].reshape(len(ids), -1) == SIDE_GREY).any(0) & ~_BESIDE_PYRAMID
-        self._sides = np.union1d(getattr(self, "_sides", np.zeros(0, int)), np.flatnonzero(seen))
-        return tick
-
     def native(self, ids: np.ndarray) -> np.ndarray:
         screens = super().native(ids)
         for screen, ram in zip(screens, self.ram[ids], strict=True):
             if ram[ROUND]:
-                recolor(screen.reshape(-1), ram, self._sides)
+                recolor(screen.reshape(-1), ram)
         return screens
 
 

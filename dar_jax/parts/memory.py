@@ -7,6 +7,8 @@ import psutil
 from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import DTypeLike
 
+from dar_jax.core import UserError
+
 WORKING_BYTES = 1_500_000_000
 """What a run needs beside its replay."""
 
@@ -31,6 +33,16 @@ def device_limit() -> int:
     """The same for the default device."""
     stats = jax.local_devices()[0].memory_stats()
     return stats["bytes_limit"] if stats else host_limit()
+
+
+def require(needed: int, limit: int, capacity: int) -> None:
+    """Refuses a replay of `needed` bytes that would leave too little of `limit` to work in."""
+    room = max(limit - WORKING_BYTES, limit // 10)
+    if needed > room:
+        raise UserError(
+            f"--replay_capacity={capacity} needs {needed / 1e9:.1f} GB, but there is room "
+            f"for {room / 1e9:.1f} GB; use at most {int(0.95 * capacity * room / needed)}."
+        )
 
 
 def unset(shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:

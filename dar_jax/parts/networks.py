@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from dar_jax.core import STACK, Array, Scenery, Spec, Tree, UserError
 from dar_jax.parts import convolution
-from dar_jax.settings import AgentSettings, setting
+from dar_jax.settings import AgentSettings, EnvSettings, RunSettings, setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +42,15 @@ class NetworkSettings(AgentSettings):
 
     torso: str = setting("nature", "The convolutions (docs/protocol.md).", choices=tuple(TORSOS))
     hidden_units: int = setting(512, "Width of the dense layer.", low=1, high=16_384)
+
+    def check(self, run: RunSettings, env: EnvSettings) -> None:
+        least, layout = 1, TORSOS[self.torso]
+        for _, size, stride in reversed(layout.convolutions):
+            least = (least - 1) * stride + size
+        if (size := min(env.shapes()[1])) < least and not layout.same_padding:
+            raise UserError(
+                f"--frame_size={size} is too small for --torso={self.torso}; use at least {least}."
+            )
 
     def make_torso(self, spec: Spec) -> "Torso":
         return Torso(TORSOS[self.torso], self.hidden_units, spec.scenery)
@@ -98,8 +107,6 @@ class Conv(nn.Module):
                 total = self.size - ((x.shape[axis] - 1) % self.stride + 1)
                 padding[axis] = (total // 2, total - total // 2)
             x = jnp.pad(x, padding)
-        if min(x.shape[axis] for axis in spatial) < self.size:
-            raise UserError("--frame_size is too small for this --torso; raise it.")
         shape = (self.size, self.size, inputs, self.channels)
         kernel, bias = _weights(self, self.layout.init, shape, math.prod(shape[:3]), self.channels)
         convolve = convolution.convolve_pixels if pixels else convolution.convolve

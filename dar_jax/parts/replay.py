@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from dar_jax.core import STACK, Array, Spec, UserError
+from dar_jax.core import STACK, Array, Spec
 from dar_jax.parts import memory
 from dar_jax.parts.schedule import compiled
 
@@ -44,6 +44,10 @@ class Ring(NamedTuple):
     # Copies from the newest row: XLA would copy a whole array to both read and write it.
     newest: Entry
     newest_counts: jax.Array
+
+
+def size_in_bytes(decisions: int, frame_shape: tuple[int, int]) -> int:
+    return decisions * (math.prod(frame_shape) + 4 * len(Entry._fields))
 
 
 def _learnable(entry: Entry, next_first: Array) -> jax.Array:
@@ -103,13 +107,8 @@ class Replay:
         return math.ceil(self.capacity / self.spec.num_envs) + STACK
 
     def init(self) -> Ring:
-        needed = self.num_rows * self.spec.num_envs * (math.prod(self.spec.frame_shape) + 22)
-        room = max(memory.device_limit() - memory.WORKING_BYTES, 50_000_000)
-        if needed > room:
-            raise UserError(
-                f"--replay_capacity={self.capacity} needs {needed / 1e9:.1f} GB, but there is room "
-                f"for {room / 1e9:.1f} GB; use at most {int(0.95 * self.capacity * room / needed)}."
-            )
+        needed = size_in_bytes(self.num_rows * self.spec.num_envs, self.spec.frame_shape)
+        memory.require(needed, memory.device_limit(), self.capacity)
         ring = self._init()
         shape = (self.num_rows, self.spec.num_envs, *self.spec.frame_shape)
         return ring._replace(rows=ring.rows._replace(frames=memory.unset(shape, jnp.uint8)))

@@ -1,7 +1,8 @@
 """How agents' methods are compiled. A device changes the schedule of the work, never its result."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import jax
@@ -9,6 +10,8 @@ import jax
 from dar_jax.core import Tree
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Watcher = Callable[[Callable[..., Any], tuple[Any, ...]], None]
+_watchers: list[Watcher] = []
 
 # XLA's CPU backend drops optimization barriers before it fuses; the layers depend on keeping them.
 _CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
@@ -28,10 +31,22 @@ def _jit(method: Callable[..., Any], donate: bool, cpu: bool) -> Callable[..., A
     )
 
 
+@contextlib.contextmanager
+def watched(watcher: Watcher) -> Iterator[None]:
+    """Shows each compiled call, before it is made, as `watcher(method, arguments)`."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+
+
 def _call(method: Callable[..., Any], donate: bool, *args: Any) -> Any:
     # Compiler options are refused inside a caller's own jit, vmap or grad.
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args[1:])):
         return method(*args)
+    for watcher in _watchers:
+        watcher(method, args)
     return _jit(method, donate, on_cpu())(*args)
 
 
@@ -52,6 +67,7 @@ def iterated(method: Callable[..., Tree]) -> Callable[..., Tree]:
     loop are several times slower, so there the loop is Python's.
     """
 
+    @functools.wraps(method)
     def fused(self: Any, state: Tree, count: int, *rest: Any) -> Tree:
         return jax.lax.fori_loop(0, count, lambda i, s: method(self, s, i, *rest), state)
 

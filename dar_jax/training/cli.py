@@ -1,16 +1,19 @@
 """Command lines. Flags are defined only when a binary runs, so all binaries import side by side."""
 
 import dataclasses
+import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from absl import app, flags, logging
 
 from dar_jax.core import UserError
 from dar_jax.settings import Settings, show
-from dar_jax.training import loop, signals
+from dar_jax.training import archive, loop, signals
 from dar_jax.training.experiment import Experiment
 
 Options = TypeVar("Options", bound=Settings)
@@ -21,6 +24,8 @@ def _define(field: dataclasses.Field[Any], default: Any) -> None:
     text = field.metadata["help"] + (f" One of: {', '.join(choices)}." if choices else "")
     if isinstance(default, bool):
         flags.DEFINE_boolean(field.name, default, text, module_name=sys.argv[0])
+    elif field.metadata["repeatable"]:
+        flags.DEFINE_multi_string(field.name, [], text, module_name=sys.argv[0])
     else:
         flags.DEFINE_string(field.name, show(default), text, module_name=sys.argv[0])
 
@@ -110,3 +115,24 @@ def required(name: str, value: Any) -> Any:
     if value in (None, ()):
         raise UserError(f"--{name} is required; see --help.")
     return value
+
+
+def output_folder(name: str | os.PathLike[str] | None) -> Path | None:
+    """Makes a folder that a tool will write to, so that a bad one is refused before the work."""
+    if name is None:
+        return None
+    folder = Path(name).expanduser()
+    with archive.writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    return folder
+
+
+def output_file(name: str | None) -> Path | None:
+    if name is None:
+        return None
+    path = Path(name).expanduser()
+    if path.is_dir():
+        raise UserError(f"{path} is a folder; name a file.")
+    output_folder(path.parent)
+    return path

@@ -1,8 +1,10 @@
 """`config.json`: an experiment written down, and what may differ when it is resumed."""
 
+import contextlib
 import dataclasses
 import json
 import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +15,16 @@ from dar_jax.training.experiment import GROUPS, Experiment
 
 FORMAT_VERSION = 1
 FILE = "config.json"
+NOT_SETTINGS = (
+    "format_version",
+    "changes",
+    "protocol",
+    "classes",
+    "device",
+    "processor",
+    "cpus",
+    "versions",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,8 +32,6 @@ class Config:
     experiment: Experiment
     horizon_decisions: int
     """The first launch's budget, where schedules end."""
-    recorded: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
-    """The file's contents, for a config that was read from one."""
 
     def write(self, folder: Path) -> None:
         experiment = self.experiment
@@ -32,6 +42,9 @@ class Config:
             **experiment.settings(),
             "horizon_decisions": self.horizon_decisions,
             "changes": experiment.changes(),
+            "protocol": experiment.protocol(),
+            "scored_by": experiment.agent.scored_by,
+            "looks_every_tick": experiment.agent.looks_every_tick,
             "classes": {
                 name: f"{type(group).__module__}:{type(group).__qualname__}"
                 for name, group in experiment.groups().items()
@@ -43,21 +56,14 @@ class Config:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        path = folder / FILE
-        if not path.is_file():
-            raise UserError(f"--workdir={folder} is not a run folder: it has no {FILE}.")
-        try:
-            record = json.loads(path.read_bytes())
-            if record["format_version"] > FORMAT_VERSION:
-                raise UserError(f"{path} has format {record['format_version']}; upgrade dar_jax.")
+        record = read_record(folder)
+        with _reading(folder):
             groups = {name: _settings(record["classes"][name], record) for name in GROUPS}
             preset = record["preset"]
             experiment = Experiment(
                 record["experiment"], preset=preset, presets={preset: {}}, **groups
             )
-            return cls(experiment, record["horizon_decisions"], record)
-        except (OSError, ValueError, LookupError, TypeError, ImportError, AttributeError) as error:
-            raise UserError(f"Cannot read {path}: {type(error).__name__}: {error}") from error
+            return cls(experiment, record["horizon_decisions"])
 
     def resumed_as(self, experiment: Experiment, folder: Path) -> "Config":
         """The config under which `experiment` carries this run on."""
@@ -82,6 +88,27 @@ class Config:
                 f"at {self.horizon_decisions} decisions. Start the longer run in another --workdir."
             )
         return Config(experiment, self.horizon_decisions)
+
+
+@contextlib.contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, ImportError, AttributeError) as error:
+        raise UserError(f"Cannot read {folder / FILE}: {type(error).__name__}: {error}") from error
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The file's contents, which need none of the run's classes."""
+    if not (folder / FILE).is_file():
+        raise UserError(f"--workdir={folder} is not a run folder: it has no {FILE}.")
+    with _reading(folder):
+        record = json.loads((folder / FILE).read_bytes())
+        if record["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{folder / FILE} has format {record['format_version']}; upgrade dar_jax."
+            )
+    return record
 
 
 def _settings(class_name: str, record: dict[str, Any]) -> Any:

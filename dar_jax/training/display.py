@@ -56,7 +56,8 @@ class Display:
         latest = progress.rows[-1]
         score = latest["train_score" if latest["eval_score"] is None else "eval_score"]
         text = (
-            f"{progress.decisions:,} decisions, {(progress.decisions - decisions) / seconds:,.0f}/s, "
+            f"{progress.decisions:,} decisions, "
+            f"{(progress.decisions - decisions) / seconds:,.0f}/s, "
             f"{(progress.frames - frames) / seconds:,.0f} frames/s, "
             f"{tqdm.format_interval(left)} left, score {_score(score)}"
         )

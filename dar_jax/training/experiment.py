@@ -97,15 +97,16 @@ class Experiment:
         """Refuses settings that do not fit each other."""
         self.agent.check(self.run, self.env)
 
-    def build(self, horizon_decisions: int | None = None) -> Agent:
-        """The agent, with schedules that end at the horizon: by default, the budget."""
-        return self.agent.build(
-            Spec(
-                self.run.num_envs,
-                *self.env.shapes(),
-                tick_frames(self.agent.repeats),
-                self.env.life_is_terminal,
-                horizon_decisions or self.run.total_decisions,
-                self.env,
-            )
+    def spec(self, horizon_decisions: int | None = None) -> Spec:
+        """Schedules end at the horizon: by default, the budget."""
+        return Spec(
+            self.run.num_envs,
+            *self.env.shapes(),
+            tick_frames(self.agent.repeats),
+            self.env.life_is_terminal,
+            horizon_decisions or self.run.total_decisions,
+            self.env,
         )
+
+    def build(self, horizon_decisions: int | None = None) -> Agent:
+        return self.agent.build(self.spec(horizon_decisions))

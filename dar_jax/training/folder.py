@@ -5,13 +5,14 @@ import dataclasses
 import fcntl
 import functools
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from dar_jax.core import Metrics, Policy, Tree, UserError
 from dar_jax.training import archive, config, logs
-from dar_jax.training.trainer import Progress, share_spent
+from dar_jax.training.trainer import Progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,10 +40,6 @@ class Run:
         import pandas as pd
 
         return pd.DataFrame(self.rows())
-
-    def finished(self) -> bool:
-        rows = self.rows()
-        return bool(rows) and share_spent(self.config.experiment.run, rows[-1]) >= 1
 
     def scored_checkpoint(self) -> str:
         """`best` or `last`, as the agent's paper scores. Without evaluation there is no best."""
@@ -95,10 +92,24 @@ class Run:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = (self.path / ".lock").open("a")
         with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            # `in_use` holds the lock for an instant, so try for a little while.
+            if not any(_try_lock(lock, fcntl.LOCK_EX, pause) for pause in (0, 0.05, 0.2)):
                 raise UserError(
                     f"{self.path} is in use by another process. Stop it, or use another --workdir."
-                ) from None
+                )
             yield
+
+    def in_use(self) -> bool:
+        if not (self.path / ".lock").exists():
+            return False
+        with (self.path / ".lock").open() as lock:
+            return not _try_lock(lock, fcntl.LOCK_SH, 0)
+
+
+def _try_lock(file: IO[str], kind: int, pause: float) -> bool:
+    time.sleep(pause)
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

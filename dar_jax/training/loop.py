@@ -48,7 +48,7 @@ def epochs(experiment: Experiment, workdir: Workdir = None, quiet: bool = False)
     machine.prepare()
     folder = run_folder(experiment, workdir)
     # An agent that cannot start, for want of memory say, must leave no folder behind.
-    trainer = None if folder.has_started() else _trainer(experiment, None, Progress())
+    trainer = None if folder.has_started() else Trainer.start(experiment, None, Progress())
     with folder.locked():
         if folder.has_started():
             config, progress = folder.config.resumed_as(experiment, folder.path), folder.progress()
@@ -56,7 +56,7 @@ def epochs(experiment: Experiment, workdir: Workdir = None, quiet: bool = False)
                 if not quiet:
                     print(f"{folder.path} is finished, at {progress.decisions:,} decisions.")
                 return
-            trainer = _trainer(experiment, config.horizon_decisions, progress)
+            trainer = Trainer.start(experiment, config.horizon_decisions, progress)
             trainer.state, best = folder.restore(trainer.state)
         else:
             config, best = Config(experiment, experiment.run.total_decisions), None
@@ -64,12 +64,6 @@ def epochs(experiment: Experiment, workdir: Workdir = None, quiet: bool = False)
         config.write(folder.path)
         with contextlib.closing(_Loop(trainer, folder, best, quiet)) as loop:
             yield from loop.epochs()
-
-
-def _trainer(experiment: Experiment, horizon_decisions: int | None, progress: Progress) -> Trainer:
-    agent = experiment.build(horizon_decisions)
-    state = agent.init(seeds.key(experiment.run.seed, seeds.Use.AGENT))
-    return Trainer(experiment, agent, state, progress)
 
 
 class _Loop:
@@ -129,11 +123,10 @@ class _Loop:
                 self.save()
             self.trace.advance()
             self.display.advance()
-        self.trace.close()
         self.trainer.settle()
 
     def end_epoch(self) -> Epoch:
-        """Changes nothing until all its games are played, so that it can be stopped at any point."""
+        """Changes nothing until all its games are played, so it can be stopped at any point."""
         progress, policy = self.progress, self.policy()
         results = self.evaluate(policy)
         state = self.agent.adapt(self.trainer.state, len(progress.rows), self.evaluator.play)

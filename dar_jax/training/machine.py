@@ -59,7 +59,8 @@ def require_gpu_if_present() -> None:
     asked_for_cpu = jax.config.values["jax_platforms"] == "cpu"
     if jax.default_backend() == "cpu" and not asked_for_cpu and visible_gpus():
         raise UserError(
-            'This machine has a GPU, but JAX cannot use it. Install the extra (pip install ".[cuda]"), '
+            "This machine has a GPU, but JAX cannot use it. Install the extra "
+            '(pip install ".[cuda]"), '
             "or set JAX_PLATFORMS=cpu to run on the CPU."
         )
 
@@ -80,7 +81,8 @@ def describe() -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for name in _LIBRARIES:
         # A checkout may run without being installed.
-        versions |= {name: d.version for d in importlib.metadata.distributions(name=name)}
+        for distribution in importlib.metadata.distributions(name=name):
+            versions.setdefault(name, distribution.version)
     return {
         "device": jax.local_devices()[0].device_kind,
         "processor": processor(),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dar_jax.core import Game, Metrics, Policy
+from dar_jax.core import Game, Metrics, Policy, Probe
 from dar_jax.parts.exploration import with_epsilon
 from dar_jax.training import evaluation, machine, seeds
 from dar_jax.training.folder import Run
@@ -25,8 +25,8 @@ class Scorer:
     def policy(self, epsilon: float | None = None) -> Policy:
         return self._policy if epsilon is None else with_epsilon(self._policy, epsilon)
 
-    def play(self, epsilon: float | None = None) -> list[Game]:
-        return self._evaluator.play(self.policy(epsilon), games=self._games)
+    def play(self, epsilon: float | None = None, probe: Probe | None = None) -> list[Game]:
+        return self._evaluator.play(self.policy(epsilon), games=self._games, probe=probe)
 
     def summary(self, games: Sequence[Game], epsilon: float | None = None) -> Metrics:
         results = evaluation.summarise(games, self.experiment)

@@ -14,7 +14,7 @@ class Use(enum.IntEnum):
 
 
 def key(seed: int, use: Use, decisions: int = 0) -> jax.Array:
-    """`decisions` is where the run stands, so that a resumed run does not replay its first games."""
+    """`decisions` is where the run stands, so that a resume does not replay the first games."""
     return jax.device_put(np.random.SeedSequence([seed, use, decisions, 0]).generate_state(2))
 
 

@@ -31,12 +31,13 @@ class TraceWindow:
     def advance(self) -> None:
         run, progress = self._trainer.experiment.run, self._trainer.progress
         start = run.trace_from_decisions
-        if start is None or not start <= progress.decisions < start + run.trace_decisions:
-            self.close()
-        elif self._open is None:
+        inside = start is not None and start <= progress.decisions < start + run.trace_decisions
+        if inside and self._open is None:
             self._open = contextlib.ExitStack()
             self._open.enter_context(trace(self._trainer, self._folder))
         self._trainer.advance()
+        if start is not None and progress.decisions >= start + run.trace_decisions:
+            self.close()
 
     def close(self) -> None:
         if self._open is not None:

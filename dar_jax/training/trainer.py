@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -36,13 +36,17 @@ class Progress:
         return self.logged and share_spent(run, vars(self)) >= 1
 
 
+def shares_spent(run: RunSettings, totals: Mapping[str, Any]) -> dict[str, float]:
+    """The share used of each limit. `totals` may be a metrics row."""
+    return {
+        "total_decisions": totals["decisions"] / run.total_decisions,
+        "total_frames": totals["frames"] / run.total_frames if run.total_frames else 0,
+        "max_minutes": totals["train_seconds"] / (60 * run.max_minutes) if run.max_minutes else 0,
+    }
+
+
 def share_spent(run: RunSettings, totals: Mapping[str, Any]) -> float:
-    """The share used of the limit that is nearest to its end. `totals` may be a metrics row."""
-    return max(
-        totals["decisions"] / run.total_decisions,
-        totals["frames"] / run.total_frames if run.total_frames else 0,
-        totals["train_seconds"] / (60 * run.max_minutes) if run.max_minutes else 0,
-    )
+    return max(shares_spent(run, totals).values())
 
 
 class Trainer:
@@ -50,6 +54,16 @@ class Trainer:
         self.experiment, self.agent, self.state, self.progress = experiment, agent, state, progress
         self.phases = Phases()
         self.scores_in_flight = np.zeros(experiment.run.num_envs)
+
+    @classmethod
+    def start(
+        cls, experiment: Experiment, horizon_decisions: int | None, progress: Progress
+    ) -> Self:
+        """A trainer with an untrained agent."""
+        agent = experiment.build(horizon_decisions)
+        return cls(
+            experiment, agent, agent.init(seeds.key(experiment.run.seed, seeds.Use.AGENT)), progress
+        )
 
     @functools.cached_property
     def player(self) -> Player:

@@ -49,7 +49,9 @@ def walk(agent, policy):
         observation = observation_of(*frames)
         decision, carry = agent.act(policy, carry, observation, jax.random.PRNGKey(index))
         steps.append((cell, shut, observation, jax.device_get(decision)))
-        cell, shut, _, reward = hold(cell, shut, int(decision.action[0]), int(decision.repeat[0]) // 4)
+        cell, shut, _, reward = hold(
+            cell, shut, int(decision.action[0]), int(decision.repeat[0]) // 4
+        )
         if reward is not None:
             return steps, reward
     return steps, 0

@@ -16,10 +16,17 @@ def test_dfdqn_finds_the_known_optimal_values(per):
     trainer = trained(toy(discount_per=per, num_envs=32, total_decisions=32_000))
     steps = assert_best_repeats(trainer, per)
     for cell, shut, observation, _ in steps:
-        q = forward(trainer.agent.q.rule.network, trainer.state.learner.fit.params, observation.pixels)
+        q = forward(
+            trainer.agent.q.rule.network, trainer.state.learner.fit.params, observation.pixels
+        )
         np.testing.assert_allclose(q[0], optimal_q(cell, shut, per), atol=0.04)
     if per == "decision":
-        assert sorted(int(step[-1].repeat[0]) for step in steps if step[-1].action[0]) == [4, 4, 20, 20]
+        assert sorted(int(step[-1].repeat[0]) for step in steps if step[-1].action[0]) == [
+            4,
+            4,
+            20,
+            20,
+        ]
 
 
 def test_embedded_dqn_learns_the_best_repeat_in_each_state():
@@ -31,14 +38,22 @@ def test_embedded_dqn_learns_the_best_repeat_in_each_state():
 def test_embedded_parameters_grow_with_actions_plus_repeats():
     def count(repeats):
         q = toy(EmbeddedSettings(**TOY_REPLAY), repeats=repeats).build().q
-        return sum(x.size for x in jax.tree.leaves(jax.eval_shape(q._init, jax.random.PRNGKey(0))[0].params))
+        return sum(
+            x.size
+            for x in jax.tree.leaves(jax.eval_shape(q._init, jax.random.PRNGKey(0))[0].params)
+        )
 
     assert count(range(4, 33, 4)) - count((4, 20)) == 6 * 32
 
 
 @pytest.mark.parametrize("num_envs", [1, 3, 16])
 def test_updates_and_target_copies_per_decision_do_not_depend_on_the_games(num_envs, monkeypatch):
-    experiment = toy(num_envs=num_envs, warmup_decisions=100, update_period_decisions=4, target_period_decisions=30)
+    experiment = toy(
+        num_envs=num_envs,
+        warmup_decisions=100,
+        update_period_decisions=4,
+        target_period_decisions=30,
+    )
     trainer, copied_at = trainer_for(experiment), []
     learn, copy = QLearner._learn, QLearner.copy
     done = [0]
@@ -48,7 +63,9 @@ def test_updates_and_target_copies_per_decision_do_not_depend_on_the_games(num_e
         return learn(self, fit, count, *rest)
 
     monkeypatch.setattr(QLearner, "_learn", counting_learn)
-    monkeypatch.setattr(QLearner, "copy", lambda self, tree: copied_at.append(done[0]) or copy(self, tree))
+    monkeypatch.setattr(
+        QLearner, "copy", lambda self, tree: copied_at.append(done[0]) or copy(self, tree)
+    )
     while trainer.progress.decisions < 288:
         trainer.advance()
     assert trainer.agent.metrics(trainer.state)["updates"] == (288 - 100) // 4
@@ -86,5 +103,10 @@ def test_the_accelerators_fused_updates_compute_the_same(monkeypatch):
 def test_a_caller_may_jit_the_agent_again():
     trainer = trainer_for(toy())
     agent, player = trainer.agent, trainer.player
-    inputs = agent.policy(trainer.state, False), player.carry, player.observation, jax.random.PRNGKey(0)
+    inputs = (
+        agent.policy(trainer.state, False),
+        player.carry,
+        player.observation,
+        jax.random.PRNGKey(0),
+    )
     assert same(jax.jit(agent.act)(*inputs), agent.act(*inputs))

@@ -13,7 +13,7 @@ from dar_jax.envs.repeat import RepeatEnv, Tick
 from dar_jax.parts import clustering
 from dar_jax.parts.networks import forward
 from dar_jax.settings import EnvSettings
-from tests.support import TOY_REPLAY, same, toy, trained, trainer_for
+from tests.support import TOY_REPLAY, observation_of, same, toy, trained, trainer_for
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,36 +53,59 @@ class StairsEmulator:
         return np.stack([255 * np.eye(4)[level], 60 * np.eye(4)[stair]], 1).astype(np.uint8)
 
 
-COMMON = TOY_REPLAY | dict(repeats=(4,), members=3, review_games=4, epsilon_decisions=500, final_epsilon=0.3, eval_epsilon=0.05, target_period_decisions=80)
+COMMON = TOY_REPLAY | dict(
+    repeats=(4,),
+    members=3,
+    review_games=4,
+    epsilon_decisions=500,
+    final_epsilon=0.3,
+    eval_epsilon=0.05,
+    target_period_decisions=80,
+)
 LEVELS, FREEZE = LevelsSettings(**COMMON), LevelsSettings(**COMMON, freeze=True)
 MULTILEVEL = MultilevelSettings(**COMMON, first_clustering_epoch=2, clustering_period_epochs=2)
 
 
 def game(owners, lost_at=None):
     n = len(owners)
-    return Game(np.zeros(n), np.ones(n), np.full(n, 4), np.arange(n) == lost_at, np.zeros(n), np.array(owners))
+    return Game(
+        np.zeros(n),
+        np.ones(n),
+        np.full(n, 4),
+        np.arange(n) == lost_at,
+        np.zeros(n),
+        np.array(owners),
+    )
 
 
 def test_each_level_is_played_by_its_own_agent_and_later_ones_by_the_last():
     trainer, rng = trainer_for(toy(LEVELS, Stairs(), eval_epsilon=0)), np.random.default_rng(0)
     agent, policy = trainer.agent, trainer.agent.policy(trainer.state, False)
     level, pixels = rng.integers(5, size=50), rng.integers(256, size=(50, 4, 2, 4), dtype=np.uint8)
-    decision, _ = agent.act(policy, agent.initial_carry(50), Observation(pixels, level < 0, level), jax.random.PRNGKey(0))
-    each = [forward(agent.ensemble.dqn.network, x.fit.params, pixels).argmax(1) for x in trainer.state.learners]
+    decision, _ = agent.act(
+        policy,
+        agent.initial_carry(50),
+        Observation(pixels, level < 0, level),
+        jax.random.PRNGKey(0),
+    )
+    each = [
+        forward(agent.ensemble.dqn.network, x.fit.params, pixels).argmax(1)
+        for x in trainer.state.learners
+    ]
     assert decision.output.tolist() == np.array(each)[np.minimum(level, 2), range(50)].tolist()
     assert not np.array_equal(each[0], each[1])
 
 
 def test_a_member_learns_its_own_level_on_its_own_clock_and_its_level_ends_its_return():
-    trainer = trained(toy(LEVELS, Stairs()), 6000)
+    trainer = trained(toy(LEVELS, Stairs()), 12_000)
     team = trainer.state
-    assert team.decisions.sum() == 6000
+    assert team.decisions.sum() == 12_000
     for m, learner in enumerate(team.learners):
         assert 0 <= (team.decisions[m] - 200) // 8 - learner.updates <= 1
-    start = np.zeros((1, 4, 2, 4), np.uint8)
-    start[0, -1, :, 0] = 255, 60
-    q = forward(trainer.agent.ensemble.dqn.network, team.learners[0].fit.params, start)
-    np.testing.assert_allclose(q[0], [1 + 0.9 + 0.81, 0], atol=0.1)
+    frames = [255 * np.eye(4)[[0, stair]] * [[1], [60 / 255]] for stair in range(3)]
+    last_stair = observation_of(*np.round(frames).astype(np.uint8)).pixels
+    q = forward(trainer.agent.ensemble.dqn.network, team.learners[0].fit.params, last_stair)
+    np.testing.assert_allclose(q[0], [1, 0], atol=0.1)
 
 
 def test_a_new_levels_agent_starts_from_the_previous_agents_weights():
@@ -91,8 +114,12 @@ def test_a_new_levels_agent_starts_from_the_previous_agents_weights():
         trainer.advance()
     first, second, third = trainer.state.learners
     assert first.updates > 0 and second.updates == 0
-    assert same(second.fit.params, first.fit.params) and not same(third.fit.params, first.fit.params)
-    assert same(trainer.agent.policy(trainer.state, False).params["members"]["2"], second.fit.params)
+    assert same(second.fit.params, first.fit.params) and not same(
+        third.fit.params, first.fit.params
+    )
+    assert same(
+        trainer.agent.policy(trainer.state, False).params["members"]["2"], second.fit.params
+    )
 
 
 def test_a_lucky_clear_freezes_nothing():
@@ -102,14 +129,20 @@ def test_a_lucky_clear_freezes_nothing():
         return lambda policy, games, probe: asked.append(policy.epsilon.tolist()) or list(results)
 
     clear, death = game([0, 0, 1]), game([0, 0, 0, 1], lost_at=1)
-    assert not trainer.agent.adapt(trainer.state, 1, playing(clear, clear, death, death)).frozen.any()
-    assert trainer.agent.adapt(trainer.state, 1, playing(clear, clear, clear, death)).frozen.tolist() == [True, False, False]
+    assert not trainer.agent.adapt(
+        trainer.state, 1, playing(clear, clear, death, death)
+    ).frozen.any()
+    assert trainer.agent.adapt(
+        trainer.state, 1, playing(clear, clear, clear, death)
+    ).frozen.tolist() == [True, False, False]
     assert asked == [[0, 0, 0]] * 2
     assert clear_rates([clear] * 3 + [game([0, 0])], 3).tolist() == [0.75, -1, -1]
 
 
 def test_frozen_means_frozen_through_training_evaluation_and_resume(tmp_path):
-    experiment = toy(FREEZE, Stairs(), eval_decisions=400, eval_epsilon=0.9, extra_eval_epsilons=(0.9,))
+    experiment = toy(
+        FREEZE, Stairs(), eval_decisions=400, eval_epsilon=0.9, extra_eval_epsilons=(0.9,)
+    )
     epochs = []
     for total in (2000, 3200, 4400):
         epochs += dar_jax.epochs(experiment.override(total_decisions=total), tmp_path, quiet=True)
@@ -125,7 +158,9 @@ def test_frozen_means_frozen_through_training_evaluation_and_resume(tmp_path):
 
 
 def test_algorithm_1_from_one_agent_to_clusters(tmp_path):
-    experiment = toy(MULTILEVEL, Stairs(), epoch_decisions=1000, total_decisions=3000, freeze_clear_rate=1)
+    experiment = toy(
+        MULTILEVEL, Stairs(), epoch_decisions=1000, total_decisions=3000, freeze_clear_rate=1
+    )
     dar_jax.train(experiment, tmp_path, quiet=True)
     rows = dar_jax.train(experiment.override(total_decisions=6000), tmp_path, quiet=True).rows()
     assert [row["clusterings"] for row in rows] == [0, 0, 1, 1, 2, 2, 3]
@@ -141,21 +176,29 @@ def test_clusters_keep_their_agents_and_states_go_to_the_nearest_centroid():
     agent, old = trainer.agent, np.repeat([2, 0, 1], 20)
     points = (5 * np.eye(64)[old] + 0.1 * rng.normal(size=(60, 64))).astype("f")
     for seed in range(4):
-        state = agent._cluster(trainer.state, seed, lambda *_, **__: [game(old)._replace(probed=(points, old))])
+        state = agent._cluster(
+            trainer.state, seed, lambda *_, **__: [game(old)._replace(probed=(points, old))]
+        )
         assert state.centroids.argmax(1).tolist() == [0, 1, 2]
     assert same(state.current, state.future.fit.params)
     pixels = rng.integers(256, size=(8, 4, 2, 4), dtype=np.uint8)
     activations = np.asarray(agent.activations(state.current, pixels))
     policy = agent.policy(state._replace(centroids=activations[:3]), False)
     observation = Observation(pixels, np.zeros(8, bool), np.zeros(8, np.int32))
-    owner = agent.act(policy, agent.initial_carry(8), observation, jax.random.PRNGKey(0))[0].extras[1]
-    assert owner.tolist() == [np.linalg.norm(activations[:3] - a, axis=1).argmin() for a in activations]
+    owner = agent.act(policy, agent.initial_carry(8), observation, jax.random.PRNGKey(0))[0].extras[
+        1
+    ]
+    assert owner.tolist() == [
+        np.linalg.norm(activations[:3] - a, axis=1).argmin() for a in activations
+    ]
     assert owner.tolist() == clustering.nearest(activations, activations[:3]).tolist()
 
 
 @pytest.mark.parametrize("stagnation", [0, 2])
 def test_members_freeze_thaw_and_are_revived_when_a_later_one_stagnates(stagnation):
-    trainer = trainer_for(toy(MULTILEVEL, Stairs(), stagnation_epochs=stagnation, revival_epsilon=0.7))
+    trainer = trainer_for(
+        toy(MULTILEVEL, Stairs(), stagnation_epochs=stagnation, revival_epsilon=0.7)
+    )
     agent, state, seen = trainer.agent, trainer.state, []
     state = state._replace(team=state.team._replace(clock=np.full(3, 10_000)))
     for lost_at in (3, 3, 3, 3, 0):

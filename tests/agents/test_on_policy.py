@@ -17,10 +17,12 @@ from tests.support import Dice, toy, trained, trainer_for
 
 SMALL = dict(repeats=(4, 20), torso="dense", hidden_units=64, gamma=0.9)
 PQN = PqnSettings(
-    **SMALL, rollout_decisions=8, batch_size=64, q_lambda=0.3, learning_rate=3e-3, final_rate_share=0,
-    epsilon_share=0.5, final_epsilon=0.05, eval_epsilon=0,
+    **SMALL, rollout_decisions=8, batch_size=64, q_lambda=0.3, learning_rate=3e-3,
+    final_rate_share=0, epsilon_share=0.5, final_epsilon=0.05, eval_epsilon=0,
 )  # fmt: skip
-FAST = dict(lstm_units=16, update_per="rollout", optimizer="adam", learning_rate=5e-3, entropy_weight=0.003)
+FAST = dict(
+    lstm_units=16, update_per="rollout", optimizer="adam", learning_rate=5e-3, entropy_weight=0.003
+)
 
 
 def next_rollout(trainer, monkeypatch):
@@ -40,7 +42,10 @@ def test_dfpqn_learns_the_best_repeat_in_each_state(per):
     assert value == pytest.approx(optimal_q(0, True, per).max(), abs=0.05)
 
 
-@pytest.mark.parametrize("settings", [A3cSettings(**SMALL, **FAST), FigarSettings(**SMALL, **FAST, fixed_repeat_share=0.05)])
+@pytest.mark.parametrize(
+    "settings",
+    [A3cSettings(**SMALL, **FAST), FigarSettings(**SMALL, **FAST, fixed_repeat_share=0.05)],
+)
 def test_actor_critics_learn_the_best_repeat_in_each_state(settings):
     assert_best_repeats(trained(toy(settings, gamma=0.8, num_envs=128, total_decisions=400_000)))
 
@@ -58,8 +63,12 @@ def test_pqn_evaluates_a_running_mean_of_its_weights():
     trainer, expected = trainer_for(toy(PQN, Dice(), num_envs=16, average_rollouts=3)), 0
     for share in (1, 1 / 2, 1 / 3, 1 / 3):
         trainer.advance()
-        expected = expected + share * (np.array(trainer.state.fit.params["Dense_0"]["bias"]) - expected)
-    np.testing.assert_allclose(trainer.agent.policy(trainer.state, False).params["Dense_0"]["bias"], expected, atol=1e-6)
+        expected = expected + share * (
+            np.array(trainer.state.fit.params["Dense_0"]["bias"]) - expected
+        )
+    np.testing.assert_allclose(
+        trainer.agent.policy(trainer.state, False).params["Dense_0"]["bias"], expected, atol=1e-6
+    )
 
 
 def test_the_lstm_learns_from_the_states_that_it_acted_with(monkeypatch):
@@ -67,7 +76,9 @@ def test_the_lstm_learns_from_the_states_that_it_acted_with(monkeypatch):
     for _ in range(3):
         params, rollout = next_rollout(trainer, monkeypatch)
         segments = trainer.agent.segments(params, rollout)
-        (_, values), memory = forward(trainer.agent.network, params, segments.pixels, segments.first, segments.memory)
+        (_, values), memory = forward(
+            trainer.agent.network, params, segments.pixels, segments.first, segments.memory
+        )
         acted = np.stack([t.decision.extras for t in rollout.transitions], 1)
         np.testing.assert_allclose(values, acted, atol=1e-6)
         np.testing.assert_allclose(memory, rollout.final_carry, atol=1e-6)
@@ -87,7 +98,9 @@ def numpy_worker_gradient(params, rollout, worker, gamma):
             if observation.first[worker]:
                 cell, hidden = 0 * cell, 0 * hidden
             dense, lstm = p["torso"]["Dense_0"], p["Lstm_0"]
-            x = np.maximum(dense["kernel"] @ (observation.pixels[worker].ravel() / 255) + dense["bias"], 0)
+            x = np.maximum(
+                dense["kernel"] @ (observation.pixels[worker].ravel() / 255) + dense["bias"], 0
+            )
             i, j, f, o = np.split(lstm["kernel"] @ x + lstm["recurrent"] @ hidden + lstm["bias"], 4)
             cell = cell * sigmoid(f + 1) + sigmoid(i) * np.tanh(j)
             hidden = np.tanh(cell) * sigmoid(o)
@@ -103,8 +116,12 @@ def numpy_worker_gradient(params, rollout, worker, gamma):
 
     def loss():
         return sum(
-            -np.log(pi[t.decision.output[worker]]) * (r - fixed) + 0.01 * (pi * np.log(pi)).sum() + 0.25 * (r - v) ** 2
-            for t, (pi, v), r, fixed in zip(rollout.transitions, unroll(params), targets, values, strict=False)
+            -np.log(pi[t.decision.output[worker]]) * (r - fixed)
+            + 0.01 * (pi * np.log(pi)).sum()
+            + 0.25 * (r - v) ** 2
+            for t, (pi, v), r, fixed in zip(
+                rollout.transitions, unroll(params), targets, values, strict=False
+            )
         )
 
     def differences(leaf):
@@ -120,7 +137,9 @@ def numpy_worker_gradient(params, rollout, worker, gamma):
 
 
 def test_workers_update_in_turn_as_a_numpy_transcription_does(monkeypatch):
-    settings = A3cSettings(**SMALL | dict(hidden_units=3), lstm_units=2, learning_rate=0.1, max_grad_norm=1.0)
+    settings = A3cSettings(
+        **SMALL | dict(hidden_units=3), lstm_units=2, learning_rate=0.1, max_grad_norm=1.0
+    )
     trainer = trainer_for(toy(settings, Dice(life_is_terminal=False, limit_ticks=999), num_envs=2))
     next_rollout(trainer, monkeypatch)
     params, rollout = next_rollout(trainer, monkeypatch)
@@ -144,9 +163,16 @@ def test_figar_with_one_repeat_gives_a3cs_gradients(clock, monkeypatch):
     shared = SMALL | dict(repeats=(4,), lstm_units=8)
     figar = trainer_for(toy(FigarSettings(**shared), Dice()))
     params, rollout = next_rollout(figar, monkeypatch)
-    a3c, fewer = toy(A3cSettings(**shared), Dice()).build(), {k: v for k, v in params.items() if k != "policy_1"}
+    a3c, fewer = (
+        toy(A3cSettings(**shared), Dice()).build(),
+        {k: v for k, v in params.items() if k != "policy_1"},
+    )
     ours, theirs = (
-        jax.jit(lambda p, a=agent: jax.grad(a.loss)(p, a.segments(jax.lax.stop_gradient(p), rollout), clock))(p)
+        jax.jit(
+            lambda p, a=agent: jax.grad(a.loss)(
+                p, a.segments(jax.lax.stop_gradient(p), rollout), clock
+            )
+        )(p)
         for agent, p in ((figar.agent, params), (a3c, fewer))
     )
     assert not any(np.any(x) for x in ours.pop("policy_1").values())
@@ -155,7 +181,16 @@ def test_figar_with_one_repeat_gives_a3cs_gradients(clock, monkeypatch):
 
 def test_figar_keeps_the_shortest_repeat_for_the_first_fifth():
     trainer = trainer_for(toy(FigarSettings(**SMALL), num_envs=64))
-    repeats = [set(np.asarray(trainer.player.choose(trainer.agent.policy(trainer.state._replace(decisions=d), True)).repeat).tolist()) for d in (319, 321)]
+    repeats = [
+        set(
+            np.asarray(
+                trainer.player.choose(
+                    trainer.agent.policy(trainer.state._replace(decisions=d), True)
+                ).repeat
+            ).tolist()
+        )
+        for d in (319, 321)
+    ]
     assert repeats == [{4}, {4, 20}]
 
 
@@ -187,7 +222,9 @@ class RecallEmulator:
         return Tick(1.0 * (over & (action == self.cue[ids])), 0 * ids, over, ids < 0, 0 * ids)
 
     def frames(self, ids):
-        return (255 * np.eye(2)[self.cue[ids]] * (self.t[ids] == 0)[:, None])[:, None].astype(np.uint8)
+        return (255 * np.eye(2)[self.cue[ids]] * (self.t[ids] == 0)[:, None])[:, None].astype(
+            np.uint8
+        )
 
 
 def test_a3c_solves_a_toy_that_needs_memory():
@@ -195,6 +232,15 @@ def test_a3c_solves_a_toy_that_needs_memory():
     for units in (16, 0):
         settings = A3cSettings(**SMALL | FAST | dict(repeats=(4,), lstm_units=units))
         trainer = trained(toy(settings, Recall(), num_envs=64, total_decisions=48_000))
-        evaluator = evaluation.make_evaluator(trainer.experiment, trainer.agent, seeds.Use.FINAL_TEST, games=64)
-        scores.append(np.mean([g.score for g in evaluator.play(trainer.agent.policy(trainer.state, False), games=256)]))
+        evaluator = evaluation.make_evaluator(
+            trainer.experiment, trainer.agent, seeds.Use.FINAL_TEST, games=64
+        )
+        scores.append(
+            np.mean(
+                [
+                    g.score
+                    for g in evaluator.play(trainer.agent.policy(trainer.state, False), games=256)
+                ]
+            )
+        )
     assert scores[0] > 0.95 and scores[1] < 0.62

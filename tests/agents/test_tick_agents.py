@@ -23,14 +23,26 @@ def test_without_interruption_it_takes_dfdqns_actions():
     rows = [0, 1, 2, 12, 13, 14]  # Three actions with one tick left, and with five.
     head = {name: x[np.array(rows)] for name, x in policy.params["Dense_0"].items()}
     theirs = policy._replace(params={**policy.params, "Dense_0": head})
-    rng, carry, owed, held, long = np.random.default_rng(0), ours.agent.initial_carry(8), np.zeros(8), 0, 0
+    rng, carry, owed, held, long = (
+        np.random.default_rng(0),
+        ours.agent.initial_carry(8),
+        np.zeros(8),
+        0,
+        0,
+    )
     for tick in range(60):
         pixels = rng.integers(256, size=(8, 4, 2, 2), dtype=np.uint8)
-        observation, key = Observation(pixels, rng.random(8) < 0.1, np.zeros(8, np.int32)), jax.random.PRNGKey(tick)
+        observation, key = (
+            Observation(pixels, rng.random(8) < 0.1, np.zeros(8, np.int32)),
+            jax.random.PRNGKey(tick),
+        )
         decision, carry = ours.agent.act(policy, carry, observation, key)
         choice, _ = dfdqn.act(theirs, dfdqn.initial_carry(8), observation, key)
         choosing = (owed == 0) | observation.first
-        held, owed = np.where(choosing, choice.action, held), np.where(choosing, choice.repeat, owed) - 4
+        held, owed = (
+            np.where(choosing, choice.action, held),
+            np.where(choosing, choice.repeat, owed) - 4,
+        )
         assert decision.action.tolist() == held.tolist()
         assert decision.output.tolist() == np.where(choosing, choice.output, -1).tolist()
         long += (~choosing).sum()
@@ -57,16 +69,29 @@ def test_a_surprise_in_mid_repeat_is_where_interruption_beats_dfdqn():
     """Only long repeats are on offer, so DFDQN walks into most doors."""
     scores = []
     for agent in (INTERRUPTIBLE, None):
-        trainer = trained(toy(agent, Corridor(surprise=True, cells=6), repeats=(12, 20), **LONG), 24_000)
-        evaluator = evaluation.make_evaluator(trainer.experiment, trainer.agent, seeds.Use.FINAL_TEST, games=32)
-        scores.append(np.mean([g.score for g in evaluator.play(trainer.agent.policy(trainer.state, False), games=200)]))
+        trainer = trained(
+            toy(agent, Corridor(surprise=True, cells=6), repeats=(12, 20), **LONG), 24_000
+        )
+        evaluator = evaluation.make_evaluator(
+            trainer.experiment, trainer.agent, seeds.Use.FINAL_TEST, games=32
+        )
+        scores.append(
+            np.mean(
+                [
+                    g.score
+                    for g in evaluator.play(trainer.agent.policy(trainer.state, False), games=200)
+                ]
+            )
+        )
     assert scores[0] > 0.95 and scores[1] < 0.6
 
 
 def test_temporl_learns_the_known_action_and_skip_values():
     trainer = trained(toy(TEMPORL, **LONG))
     for cell, shut, observation, decision in assert_best_repeats(trainer, "frame"):
-        q, q_skip = trainer.agent.q.rule.values(trainer.state.learner.fit.params, observation.pixels)
+        q, q_skip = trainer.agent.q.rule.values(
+            trainer.state.learner.fit.params, observation.pixels
+        )
         best, action = optimal_q(cell, shut, "frame").reshape(2, 2), decision.action[0]
         np.testing.assert_allclose(q[0], best[0], atol=0.06)
         np.testing.assert_allclose(q_skip[0, :, action], best[:, action], atol=0.06)
@@ -82,9 +107,13 @@ def test_temporl_with_a_longest_skip_of_one_has_double_dqns_targets():
         return jax.vmap(lambda r, g, *x: read(Sample(ring, r, g, ANYONE), *x))(rows, games, *arrays)
 
     entry, s_tm1, s_t = gather(lambda s: (s.entry(), s.pixels(), s.pixels(1)))
-    online, frozen = (np.asarray(forward(rule.network, p, s_t))[:, :3] for p in (fit.params, target))
+    online, frozen = (
+        np.asarray(forward(rule.network, p, s_t))[:, :3] for p in (fit.params, target)
+    )
     assert (online.argmax(1) != frozen.argmax(1)).any()
     y = entry.reward + entry.discount * frozen[range(200), online.argmax(1)]
     q = np.asarray(forward(rule.network, fit.params, s_tm1))
     expected = sum(TEMPORL.penalty(y - q[range(200), entry.output + head]) for head in (0, 3))
-    np.testing.assert_allclose(jax.jit(lambda k: rule.losses(fit.params, target, gather, k))(keys[0]), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        jax.jit(lambda k: rule.losses(fit.params, target, gather, k))(keys[0]), expected, atol=1e-5
+    )

@@ -67,7 +67,12 @@ def test_it_matches_a_slow_ale_py_reference(rom, repeats, tick, limit, decisions
         action, repeat = rng.integers(settings.shapes()[0], size=2), rng.choice(repeats, 2)
         outcome, screen = env.step(action, repeat)
         for i, reference in enumerate(references):
-            facts = outcome.rewards[i].sum(), outcome.life_lost[i], outcome.game_over[i], outcome.truncated[i]
+            facts = (
+                outcome.rewards[i].sum(),
+                outcome.life_lost[i],
+                outcome.game_over[i],
+                outcome.truncated[i],
+            )
             assert facts == reference.step(action[i], repeat[i], tick)
         endings += screen.first.sum()
     assert endings
@@ -97,7 +102,12 @@ def test_the_time_limit_is_the_same_number_of_frames_for_every_repeat(repeat):
 
 
 def test_emulator_seeds_are_disjoint_across_seeds_uses_and_resumes():
-    lists = [seeds.game_seeds(s, use, at, 64) for s in range(5) for use in seeds.Use for at in (0, 64, 6400)]
+    lists = [
+        seeds.game_seeds(s, use, at, 64)
+        for s in range(5)
+        for use in seeds.Use
+        for at in (0, 64, 6400)
+    ]
     assert len({seed for listed in lists for seed in listed}) == 64 * len(lists)
     assert Atari().emulator(4, lists[0][:2]).pool.config["env_seed"] == lists[0][:2]
 
@@ -113,7 +123,13 @@ def test_threads_never_exceed_the_cpus_that_the_process_may_use():
 
 
 def test_every_spelling_names_the_game():
-    for name in ("space_invaders", " Space Invaders ", "ALE/SpaceInvaders-v5", "SpaceInvadersNoFrameskip-v4", "SPACE-INVADERS"):
+    for name in (
+        "space_invaders",
+        " Space Invaders ",
+        "ALE/SpaceInvaders-v5",
+        "SpaceInvadersNoFrameskip-v4",
+        "SPACE-INVADERS",
+    ):
         assert Atari(game=name).game == "SpaceInvaders"
     assert Atari(game="Q*bert").game == "Qbert"
     assert Atari(game="Ms. Pac-Man").game == "MsPacman"

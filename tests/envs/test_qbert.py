@@ -20,7 +20,9 @@ def replayed():
         emulator = env.emulator
         plain, painted = NativeEmulator.native(emulator, ids), emulator.native(ids)
         colour = emulator.pool.render()[0] if len(ticks) % 5 == 0 else None
-        ticks.append((screen.level[0], emulator.ram[0].copy(), plain.ravel(), painted.ravel(), colour))
+        ticks.append(
+            (screen.level[0], emulator.ram[0].copy(), plain.ravel(), painted.ravel(), colour)
+        )
     return ticks
 
 

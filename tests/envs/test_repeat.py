@@ -10,7 +10,7 @@ from tests.support import Dice, spec, toy, trainer_for
 
 
 class Scripted:
-    """Tick t of game g pays 100 g + t and shows (g, t). Env 0's first game has events at one tick."""
+    """Tick t of game g pays 100 g + t and shows (g, t). Env 0's first game has the events."""
 
     num_envs, num_actions, tick_frames = 2, 2, 4
 
@@ -44,13 +44,18 @@ def test_every_ending_at_every_tick_of_a_repeat(life_is_terminal):
         outcome, screen = env.step(np.array([1, 1]), np.array([20, 20]))
         terminal, ended = over or (life and life_is_terminal), over or late
         ticks = at if terminal or late else 5
-        assert outcome.rewards.tolist() == [[*range(1, ticks + 1)] + [0] * (5 - ticks), [1, 2, 3, 4, 5]]
+        assert outcome.rewards.tolist() == [
+            [*range(1, ticks + 1)] + [0] * (5 - ticks),
+            [1, 2, 3, 4, 5],
+        ]
         assert outcome.frames.tolist() == [4 * ticks, 20]
         assert (outcome.life_lost[0], outcome.game_over[0]) == (life, over)
         assert outcome.truncated[0] == (late and not over)
         assert screen.first.tolist() == [ended, False]
         assert screen.frame[0, 0].tolist() == ([1, 0] if ended else [0, ticks])
-        assert {k: v.tolist() for k, v in env.final_frames.items()} == ({0: [[0, at]]} if ended else {})
+        assert {k: v.tolist() for k, v in env.final_frames.items()} == (
+            {0: [[0, at]]} if ended else {}
+        )
         f = returns.feedback(outcome, AgentSettings(), spec(life_is_terminal=life_is_terminal))
         assert f.discount[0] == pytest.approx(0 if terminal else 0.99)
         assert f.cut[0] == (late and not terminal)
@@ -59,7 +64,9 @@ def test_every_ending_at_every_tick_of_a_repeat(life_is_terminal):
         assert not after.life_lost.any()
 
 
-@pytest.mark.parametrize("action, repeat", [([3], [4]), ([-1], [4]), ([0], [6]), ([0], [24]), ([0, 0], [4, 4])])
+@pytest.mark.parametrize(
+    "action, repeat", [([3], [4]), ([-1], [4]), ([0], [6]), ([0], [24]), ([0, 0], [4, 4])]
+)
 def test_impossible_choices_never_reach_the_emulator(action, repeat):
     env = Dice().make((4, 20), [0], True)
     env.reset()

@@ -5,7 +5,9 @@ from dar_jax.parts import clustering
 
 def noisy_levels():
     rng, levels = np.random.default_rng(0), np.repeat(np.arange(3), 60)
-    return [2.2 * np.eye(3)[levels] + rng.normal(size=(180, 3)) for _ in range(4)], np.tile(levels, 4)
+    return [2.2 * np.eye(3)[levels] + rng.normal(size=(180, 3)) for _ in range(4)], np.tile(
+        levels, 4
+    )
 
 
 def test_the_result_is_a_fixed_point_of_the_plain_definition():
@@ -17,12 +19,16 @@ def test_the_result_is_a_fixed_point_of_the_plain_definition():
         for t in range(len(game))
     ]
     assert labels.tolist() == expected
-    np.testing.assert_allclose(centroids, [np.concatenate(games)[labels == k].mean(0) for k in range(3)])
+    np.testing.assert_allclose(
+        centroids, [np.concatenate(games)[labels == k].mean(0) for k in range(3)]
+    )
 
 
 def test_neighbours_in_time_beat_plain_k_means_on_noisy_levels():
     games, levels = noisy_levels()
-    plain, temporal = (clustering.accuracy(clustering.k_means(games, 3, w, 0)[1], levels) for w in (0, 2))
+    plain, temporal = (
+        clustering.accuracy(clustering.k_means(games, 3, w, 0)[1], levels) for w in (0, 2)
+    )
     assert plain < 0.93 and temporal > 0.97
 
 

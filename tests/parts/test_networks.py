@@ -40,31 +40,47 @@ def plain_torso(params, pixels, layout):
     """Flax's own layers."""
     x = pixels.transpose(0, 2, 3, 1) / 255
     if layout.centred:
-        x = networks.CENTRED_GAIN * (x - jax.lax.stop_gradient(params["background"])[..., None] / 255)
+        x = networks.CENTRED_GAIN * (
+            x - jax.lax.stop_gradient(params["background"])[..., None] / 255
+        )
 
     for i, (channels, size, stride) in enumerate(layout.convolutions):
         layer = nn.Conv(channels, (size, size), stride, "SAME" if layout.same_padding else "VALID")
         x = nn.relu(layer.apply({"params": params[f"Conv_{i}"]}, x))
     x = x.reshape(len(x), -1) @ params["Dense_0"]["kernel"].T + params["Dense_0"]["bias"]
-    return nn.relu(nn.LayerNorm().apply({"params": params["LayerNorm_0"]}, x) if layout.normed_dense else x)
+    return nn.relu(
+        nn.LayerNorm().apply({"params": params["LayerNorm_0"]}, x) if layout.normed_dense else x
+    )
 
 
 @pytest.mark.parametrize("name", ["nature", "dopamine", "quick"])
 def test_the_fast_torso_has_the_plain_ones_values_and_gradients(name):
     size = 42 if name == "quick" else 84
-    torso, pixels = Torso(TORSOS[name], 8, Grey()), RNG.integers(256, size=(3, 4, size, size), dtype=np.uint8)
+    torso, pixels = (
+        Torso(TORSOS[name], 8, Grey()),
+        RNG.integers(256, size=(3, 4, size, size), dtype=np.uint8),
+    )
     params = jax.jit(torso.init)(jax.random.PRNGKey(0), pixels)["params"]
 
     def both(f):
         return jax.value_and_grad(lambda p: (jnp.sin(jnp.arange(8)) * f(p)).sum())
 
-    fast = schedule.compiled(lambda _, p: both(lambda p: forward(torso, p, pixels))(p))(None, params)
+    fast = schedule.compiled(lambda _, p: both(lambda p: forward(torso, p, pixels))(p))(
+        None, params
+    )
     plain = jax.jit(both(lambda p: plain_torso(p, pixels, TORSOS[name])))(params)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4 * np.abs(b).max() + 1e-7), fast, plain)
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4 * np.abs(b).max() + 1e-7),
+        fast,
+        plain,
+    )
 
 
 def test_the_accelerators_convolution_is_the_same(monkeypatch):
-    pixels, kernel = RNG.integers(256, size=(2, 4, 20, 20), dtype=np.uint8), jnp.array(RNG.normal(size=(8, 8, 4, 3)))
+    pixels, kernel = (
+        RNG.integers(256, size=(2, 4, 20, 20), dtype=np.uint8),
+        jnp.array(RNG.normal(size=(8, 8, 4, 3))),
+    )
     results = []
     for cpu in (True, False):
         monkeypatch.setattr(schedule, "on_cpu", lambda cpu=cpu: cpu)

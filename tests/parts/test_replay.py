@@ -18,7 +18,9 @@ from tests.support import Dice, spec, toy
 @pytest.mark.parametrize("num_envs, rows", [(1, 150), (3, 9), (3, 150)])
 def test_samples_are_uniform_and_are_what_the_actor_saw(num_envs, rows, owner):
     """Over wrap-around, lost lives, game overs, time limits, changes of owner and resumes."""
-    experiment = toy(env=Dice(), num_envs=num_envs, replay_capacity=60 * num_envs, warmup_decisions=0)
+    experiment = toy(
+        env=Dice(), num_envs=num_envs, replay_capacity=60 * num_envs, warmup_decisions=0
+    )
     agent = experiment.build()
     q, key = dataclasses.replace(agent.q, owners=2), jax.random.PRNGKey(0)
     policy, ring, log = agent.policy(agent.init(key), True), q.replay.init(), []
@@ -36,7 +38,9 @@ def test_samples_are_uniform_and_are_what_the_actor_saw(num_envs, rows, owner):
         return log[t].outcome.game_over[g] or log[t].outcome.life_lost[g]
 
     def learnable(t, g):
-        return t < rows - 1 and (terminal(t, g) or not (log[t].outcome.truncated[g] or t % 25 == 24))
+        return t < rows - 1 and (
+            terminal(t, g) or not (log[t].outcome.truncated[g] or t % 25 == 24)
+        )
 
     def read(key):
         row, game, found = q.replay.draw(ring, key, owner)
@@ -45,7 +49,9 @@ def test_samples_are_uniform_and_are_what_the_actor_saw(num_envs, rows, owner):
         return row, game, found, sample.pixels(), window, sample.pixels(window.length)
 
     drawn = jax.device_get(jax.jit(jax.vmap(read))(jax.random.split(key, 4000)))
-    places, where, counts = np.unique(np.stack(drawn[:2], 1), axis=0, return_index=True, return_counts=True)
+    places, where, counts = np.unique(
+        np.stack(drawn[:2], 1), axis=0, return_index=True, return_counts=True
+    )
     expected = [
         [t, g]
         for t in range(max(0, rows - 61), rows)
@@ -57,7 +63,12 @@ def test_samples_are_uniform_and_are_what_the_actor_saw(num_envs, rows, owner):
     for i in where:
         t, g, found, s_tm1, window, s_t = jax.tree.map(lambda x, i=i: x[i], drawn)
         n = 1
-        while n < 3 and not terminal(t + n - 1, g) and learnable(t + n, g) and owner in (ANYONE, owner_of(t + n, g)):
+        while (
+            n < 3
+            and not terminal(t + n - 1, g)
+            and learnable(t + n, g)
+            and owner in (ANYONE, owner_of(t + n, g))
+        ):
             n += 1
         assert found and window.length == n
         assert window.handed_over == (owner not in (ANYONE, owner_of(t + n, g)))
@@ -74,16 +85,26 @@ def test_a_ring_past_two_to_the_31_elements_is_written_in_place_and_read_right()
     replay, rng = Replay(340_000, spec(64, frame_shape=(84, 84))), np.random.default_rng(0)
     ring = replay.init()._replace(written=jnp.int32(replay.num_rows - 3))
     assert ring.rows.frames.size > 2**31
-    entry, frames = Entry(*np.zeros((7, 64), np.int32)), rng.integers(256, size=(5, 64, 84, 84), dtype=np.uint8)
+    entry, frames = (
+        Entry(*np.zeros((7, 64), np.int32)),
+        rng.integers(256, size=(5, 64, 84, 84), dtype=np.uint8),
+    )
     insert = jax.jit(replay.insert, donate_argnums=0)
     # An insert that copied the ring, or even its small arrays, would need scratch space to match.
-    assert insert.lower(ring, frames[0], entry).compile().memory_analysis().temp_size_in_bytes < 64 * 84 * 84 + 10_000
+    assert (
+        insert.lower(ring, frames[0], entry).compile().memory_analysis().temp_size_in_bytes
+        < 64 * 84 * 84 + 10_000
+    )
     addresses = [x.unsafe_buffer_pointer() for x in jax.tree.leaves(ring.rows)]
     for frame in frames:
         ring = insert(ring, frame, entry)
     assert [x.unsafe_buffer_pointer() for x in jax.tree.leaves(ring.rows)] == addresses
-    stacks = jax.jit(lambda r, games: jax.vmap(lambda g: Sample(r, r.written - 1, g, ANYONE).pixels())(games))
-    np.testing.assert_array_equal(stacks(ring, np.array([0, 63])), frames[1:, [0, 63]].swapaxes(0, 1))
+    stacks = jax.jit(
+        lambda r, games: jax.vmap(lambda g: Sample(r, r.written - 1, g, ANYONE).pixels())(games)
+    )
+    np.testing.assert_array_equal(
+        stacks(ring, np.array([0, 63])), frames[1:, [0, 63]].swapaxes(0, 1)
+    )
 
 
 def test_a_replay_that_cannot_fit_is_refused(monkeypatch):
@@ -92,7 +113,13 @@ def test_a_replay_that_cannot_fit_is_refused(monkeypatch):
         Replay(1_000_000, spec(64, frame_shape=(84, 84))).init()
 
 
-@pytest.mark.parametrize("line, file", [("0::/slurm/job/task", "slurm/job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")])
+@pytest.mark.parametrize(
+    "line, file",
+    [
+        ("0::/slurm/job/task", "slurm/job/memory.max"),
+        ("4:memory:/job", "memory/job/memory.limit_in_bytes"),
+    ],
+)
 def test_a_jobs_memory_limit_counts(tmp_path, line, file):
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text("1234567\n")

@@ -20,7 +20,10 @@ def test_outputs_and_pairs_are_in_bijection(actions, repeats):
     with jax.disable_jit():
         pairs = list(zip(np.asarray(space.repeat(outputs)), space.action(outputs), strict=True))
     assert pairs == list(itertools.product(sorted(repeats), range(actions)))
-    assert space.output(space.action(outputs), space.repeat_index(outputs)).tolist() == outputs.tolist()
+    assert (
+        space.output(space.action(outputs), space.repeat_index(outputs)).tolist()
+        == outputs.tolist()
+    )
 
 
 def plain_returns(outcome, values, per, tick, gamma, lambda_):
@@ -32,10 +35,16 @@ def plain_returns(outcome, values, per, tick, gamma, lambda_):
             if outcome.truncated[i] and not outcome.life_lost[i]:
                 return total + scale * values[i]
             if per == "decision":
-                total, scale = total + scale * np.clip(outcome.rewards[i].sum(), -1, 1), scale * gamma
+                total, scale = (
+                    total + scale * np.clip(outcome.rewards[i].sum(), -1, 1),
+                    scale * gamma,
+                )
             else:
                 for reward in outcome.rewards[i][: outcome.frames[i] // tick]:
-                    total, scale = total + scale * np.clip(reward, -1, 1), scale * gamma ** (tick / 4)
+                    total, scale = (
+                        total + scale * np.clip(reward, -1, 1),
+                        scale * gamma ** (tick / 4),
+                    )
             if outcome.game_over[i] or outcome.life_lost[i]:
                 return total
         return total + scale * values[t + k]
@@ -53,7 +62,9 @@ def plain_returns(outcome, values, per, tick, gamma, lambda_):
 def test_returns_equal_a_plain_loop_with_every_ending_at_every_position(per, tick, lambda_):
     settings, rng = AgentSettings(discount_per=per, gamma=0.9), np.random.default_rng(0)
     fast = jax.jit(
-        lambda o, v: returns.lambda_returns(returns.feedback(o, settings, spec(tick_frames=tick)), v, lambda_)
+        lambda o, v: returns.lambda_returns(
+            returns.feedback(o, settings, spec(tick_frames=tick)), v, lambda_
+        )
     )
     for endings in map(np.array, itertools.product(range(5), repeat=4)):
         ticks = rng.choice([1, 2, 5], 4)
@@ -66,7 +77,10 @@ def test_returns_equal_a_plain_loop_with_every_ending_at_every_position(per, tic
 
 def test_the_two_discount_rules_agree_at_repeat_4():
     outcome = Outcome(np.array([[5.0], [-3], [0]]), np.full(3, 4), *np.eye(3, dtype=bool))
-    a, b = (returns.feedback(outcome, AgentSettings(discount_per=p), spec()) for p in ("decision", "frame"))
+    a, b = (
+        returns.feedback(outcome, AgentSettings(discount_per=p), spec())
+        for p in ("decision", "frame")
+    )
     jax.tree.map(np.testing.assert_allclose, a, b)
 
 
@@ -104,8 +118,12 @@ def test_ez_greedy_holds_a_random_action_for_zeta_2_ticks_in_training(training):
     for t in range(4):
         first = np.full(games, t in (0, 3))
         epsilon = 1.0 if t == 0 else 1e-9
-        output, hold = explorer.batch(jax.random.PRNGKey(t), np.full(games, 0), hold, first, epsilon, training)
+        output, hold = explorer.batch(
+            jax.random.PRNGKey(t), np.full(games, 0), hold, first, epsilon, training
+        )
         chosen.append(np.asarray(output))
     held = [np.mean(chosen[t] == chosen[0]) for t in (1, 2, 3)]
     zeta = np.pi**2 / 6
-    np.testing.assert_allclose(held, np.array([1 - 1 / zeta, 1 - 1.25 / zeta, 0]) * training, atol=0.012)
+    np.testing.assert_allclose(
+        held, np.array([1 - 1 / zeta, 1 - 1.25 / zeta, 0]) * training, atol=0.012
+    )

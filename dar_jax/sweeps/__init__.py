@@ -1,0 +1,1 @@
+"""Many runs: their plan, and running them here or on Slurm."""

@@ -1,0 +1,210 @@
+"""Times the real training loop in its steady state, beside the machine's ceilings."""
+
+import functools
+import math
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import numpy as np
+
+from dar_jax.core import Metrics
+from dar_jax.parts import schedule
+from dar_jax.settings import tick_frames
+from dar_jax.training import evaluation, machine, seeds, tracing
+from dar_jax.training.experiment import Experiment
+from dar_jax.training.trainer import Progress, Trainer
+
+
+def steady(experiment: Experiment) -> Experiment:
+    """The same work per decision, but with a short warm-up and exploration already annealed."""
+    shortcuts = {
+        "warmup_decisions": min(500, experiment.settings().get("replay_capacity", 0)),
+        "epsilon_decisions": 0,
+        "epsilon_share": 1e-6,
+        "fixed_repeat_share": 0,
+    }
+    names = (shortcuts.keys() & experiment.fields().keys()) - experiment.chosen
+    return experiment.override(**{name: shortcuts[name] for name in names})
+
+
+class Benchmark:
+    def __init__(self, experiment: Experiment):
+        """Trains until everything is compiled."""
+        experiment.check()
+        machine.prepare()
+        self.experiment = experiment = steady(experiment)
+        self.compile_seconds = 0.0
+        jax.monitoring.register_event_duration_secs_listener(self._note_compile)
+        try:
+            self.trainer = Trainer.start(experiment, None, Progress())
+            while not self._totals()["updates"]:
+                self.trainer.advance()
+            self.trainer.advance()
+        finally:
+            jax.monitoring.unregister_event_duration_listener(self._note_compile)
+
+    def _note_compile(self, event: str, duration_secs: float, **_: Any) -> None:
+        self.compile_seconds += duration_secs * event.endswith("backend_compile_duration")
+
+    def _totals(self) -> dict[str, float]:
+        trainer = self.trainer
+        updates = trainer.agent.metrics(trainer.state)["updates"]
+        return {
+            "decisions": trainer.progress.decisions,
+            "frames": trainer.progress.frames,
+            "updates": updates,
+        }
+
+    def train(self, seconds: float) -> dict[str, float]:
+        """Decisions, frames and updates per second."""
+        self.trainer.settle()
+        before, start = self._totals(), time.perf_counter()
+        _repeat_for(seconds, self.trainer.advance)
+        self.trainer.settle()
+        elapsed, after = time.perf_counter() - start, self._totals()
+        return {f"{name}_per_s": (after[name] - before[name]) / elapsed for name in after}
+
+    def emulator(self, seconds: float) -> float:
+        """Frames per second of the same games and threads, all stepping together with no agent."""
+        run, rng = self.experiment.run, np.random.default_rng(0)
+        tick, actions = tick_frames(self.experiment.agent.repeats), self.experiment.env.shapes()[0]
+        if not hasattr(self, "_bare"):
+            game_seeds = seeds.game_seeds(run.seed, seeds.Use.FINAL_TEST, 0, run.num_envs)
+            self._bare = self.experiment.env.make((tick,), game_seeds, training=False).emulator.pool  # type: ignore[attr-defined]
+            self._bare.reset()
+        ticks, elapsed = _repeat_for(
+            seconds, lambda: self._bare.step(rng.integers(actions, size=run.num_envs))
+        )
+        return ticks * run.num_envs * tick / elapsed
+
+    def split(self, seconds: float) -> dict[str, float]:
+        """Each phase's share of the time when none overlaps another, and the time of an update."""
+        phases = self.trainer.phases
+        phases.seconds.clear()
+        phases.serial, before = True, self._totals()["updates"]
+        _, elapsed = _repeat_for(seconds, self.trainer.advance)
+        phases.serial, updates = False, self._totals()["updates"] - before
+        shares = {name: spent / elapsed for name, spent in phases.seconds.items()}
+        return shares | {"update_seconds": phases.seconds["learning"] / max(updates, 1)}
+
+    def update_flops(self) -> float:
+        """The floating-point operations of the products and convolutions in one update."""
+        before, flops = self._totals()["updates"], []
+
+        def count(method: Callable[..., Any], args: tuple[Any, ...]) -> None:
+            if method.__name__ == "_learn":
+                # A fused call's loop has no fixed length; its count follows the state.
+                times = args[2] if hasattr(method, "__wrapped__") else 1
+                flops.append(times * count_flops(functools.partial(method, args[0]), *args[1:]))
+
+        with schedule.watched(count):
+            while (updates := self._totals()["updates"] - before) == 0:
+                self.trainer.advance()
+        return sum(flops) / updates
+
+    def evaluation(self) -> float:
+        """Frames per second of one evaluation at the experiment's budget, its tail included."""
+        trainer = self.trainer
+        evaluator = evaluation.make_evaluator(self.experiment, trainer.agent, seeds.Use.EVALUATION)
+        policy = trainer.agent.policy(trainer.state, training=False)
+        evaluator.play(policy, games=1)  # Compiles.
+        start = time.perf_counter()
+        games = evaluator.play(policy, decisions=self.experiment.run.eval_decisions)
+        return float(sum(game.frames.sum() for game in games)) / (time.perf_counter() - start)
+
+    def trace(self, folder: Path) -> int:
+        """Profiles `trace_decisions` decisions, in whole rollouts, and says how many they were."""
+        progress, start = self.trainer.progress, self.trainer.progress.decisions
+        with tracing.trace(self.trainer, folder):
+            while progress.decisions < start + self.experiment.run.trace_decisions:
+                self.trainer.advance()
+        return progress.decisions - start
+
+    def measure(self, seconds: float, rounds: int) -> Metrics:
+        """Training and the bare emulator take turns, so that noise falls on both."""
+        samples = [
+            self.train(seconds) | {"emulator_frames_per_s": self.emulator(seconds / 2)}
+            for _ in range(rounds)
+        ]
+        spread = {name: sorted(sample[name] for sample in samples) for name in samples[0]}
+        results: Metrics = {name: float(np.median(values)) for name, values in spread.items()}
+        split, flops = self.split(seconds), self.update_flops()
+        update_seconds = split.pop("update_seconds")
+        return {
+            "experiment": self.experiment.name,
+            "game": self.experiment.env.game,
+            "preset": self.experiment.preset,
+            "changes": self.experiment.changes(),
+            **results,
+            "range": {name: [values[0], values[-1]] for name, values in spread.items()},
+            "share_of_emulator": results["frames_per_s"] / results["emulator_frames_per_s"],
+            "compile_seconds": self.compile_seconds,
+            "split": split,
+            "update_seconds": update_seconds,
+            "update_flops": flops,
+            "update_flops_per_s": flops / update_seconds,
+            "peak_flops_per_s": peak_flops_per_s(),
+            "peak_memory_bytes": peak_memory_bytes(),
+            "peak_device_bytes": (jax.local_devices()[0].memory_stats() or {}).get(
+                "peak_bytes_in_use"
+            ),
+            **machine.describe(),
+        }
+
+
+def _repeat_for(seconds: float, work: Callable[[], object]) -> tuple[int, float]:
+    start, count = time.perf_counter(), 0
+    while not count or time.perf_counter() - start < seconds:
+        work()
+        count += 1
+    return count, time.perf_counter() - start
+
+
+def count_flops(function: Callable[..., Any], *args: Any) -> float:
+    """Counted from the program, as XLA's own estimate leaves out its fused library calls."""
+
+    def in_jaxpr(jaxpr: Any) -> float:
+        total = 0.0
+        for equation in jaxpr.eqns:
+            params, name = equation.params, equation.primitive.name
+            if name in ("dot_general", "conv_general_dilated"):
+                (lhs, rhs), size = (
+                    (v.aval.shape for v in equation.invars),
+                    equation.outvars[0].aval.size,
+                )
+                if name == "dot_general":
+                    total += 2 * size * math.prod(lhs[d] for d in params["dimension_numbers"][0][0])
+                else:
+                    # A transposed convolution's inserted zeros and padding are no useful work.
+                    numbers = params["dimension_numbers"]
+                    channels, inputs = rhs[numbers.rhs_spec[0]], lhs[numbers.lhs_spec[1]]
+                    positions = min(size / channels, math.prod(lhs) / inputs)
+                    total += 2 * positions * math.prod(rhs)
+            inner = sum(map(in_jaxpr, jax.extend.core.jaxprs_in_params(params)))
+            total += inner * params.get("length", 1)
+        return total
+
+    return in_jaxpr(jax.make_jaxpr(function)(*args).jaxpr)
+
+
+def peak_flops_per_s() -> float:
+    size = 1024 if schedule.on_cpu() else 8192
+    x, product = jnp.ones((size, size)), jax.jit(jnp.dot)
+    return (
+        2
+        * size**3
+        / min(_repeat_for(0, lambda: product(x, x).block_until_ready())[1] for _ in range(12))
+    )
+
+
+def peak_memory_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )

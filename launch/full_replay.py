@@ -1,0 +1,70 @@
+"""Fills DFDQN's replay with noise, and measures memory, checkpoints and the rate of training.
+
+python launch/full_replay.py --workdir=/tmp/full
+"""
+
+import dataclasses
+import json
+import tempfile
+import time
+
+import jax
+import numpy as np
+
+from dar_jax import Run
+from dar_jax.parts.replay import Entry
+from dar_jax.settings import Settings, setting
+from dar_jax.training import cli, machine
+from dar_jax.training.benchmark import Benchmark, peak_memory_bytes
+from experiments import dfdqn
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    workdir: str | None = setting(None, "Where the checkpoint goes for a while; it takes 7 GB.")
+    replay_capacity: int = setting(1_000_000, "Decisions in the full replay.", low=500)
+    seconds: float = setting(4, "Length of each timed turn.", low=0)
+
+
+def fill(benchmark: Benchmark) -> np.ndarray:
+    """Returns the frames of the last row."""
+    trainer, rng = benchmark.trainer, np.random.default_rng(0)
+    replay = trainer.agent.q.replay  # type: ignore[attr-defined]
+    noise = rng.integers(256, size=trainer.state.ring.rows.frames.shape[1:], dtype=np.uint8)
+    insert, ring = jax.jit(replay.insert, donate_argnums=0), trainer.state.ring
+    entry = Entry(*np.zeros((len(Entry._fields), len(noise)), np.int32))
+    while int(ring.written) < replay.num_rows:
+        ring = insert(ring, noise, entry)
+    trainer.state = trainer.state._replace(ring=ring)
+    return noise
+
+
+def main(options: Options) -> None:
+    experiment = dfdqn.EXPERIMENT.override(game="Alien", replay_capacity=options.replay_capacity)
+    full, small = Benchmark(experiment), Benchmark(experiment.override(replay_capacity=10_000))
+    noise, trainer = fill(full), full.trainer
+    rates = np.median(
+        [[b.train(options.seconds)["decisions_per_s"] for b in (full, small)] for _ in range(3)], 0
+    )
+    with tempfile.TemporaryDirectory(dir=cli.output_folder(options.workdir)) as folder:
+        run, start = Run(folder), time.perf_counter()
+        run.save(trainer.progress, trainer.state, trainer.agent.policy(trainer.state, False), None)
+        saved, trainer.state = time.perf_counter(), None
+        trainer.state, _ = run.restore(trainer.agent.init(jax.random.PRNGKey(0)))
+        restored = time.perf_counter()
+    frames = trainer.state.ring.rows.frames
+    np.testing.assert_array_equal(frames[-1], noise)
+    full.train(0)
+    results = {
+        "ring_bytes": frames.nbytes,
+        "peak_memory_bytes": peak_memory_bytes(),
+        "save_seconds": saved - start,
+        "share_of_interval": (saved - start) / experiment.run.checkpoint_seconds,
+        "restore_seconds": restored - saved,
+        "decisions_per_s": {"full": rates[0], "10,000": rates[1]},
+    }
+    print(json.dumps(results | machine.describe()))
+
+
+if __name__ == "__main__":
+    cli.tool(Options, main)

@@ -1,0 +1,20 @@
+# Sourced by the scripts that sweep and then report. A failed run does not stop the others.
+set -euo pipefail
+dry_run= status=0
+for flag in "$@"; do
+  case $flag in
+    --dry[_-]run | --dry[_-]run=true) dry_run=1 ;;
+    --workdir=*) WORKDIR=${flag#*=} ;;
+  esac
+done
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh" ""
+
+sweep() {
+  "$PY" -m experiments.sweep --workdir="$WORKDIR" "$@" || status=$?
+  if [ "$status" -gt 1 ]; then exit "$status"; fi  # A mistake in the flags, or a signal.
+}
+
+report() {
+  if [ -z "$dry_run" ]; then "$PY" -m experiments.report --workdir="$WORKDIR"; fi
+  exit "$status"
+}

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Sweeps and reports the first paper's Table 3.
+# Usage: [WORKDIR=DIR] launch/table3.sh [SWEEP FLAGS] [-- TRAINING FLAGS]
+WORKDIR=${WORKDIR:-runs/table3}
+source "$(dirname "${BASH_SOURCE[0]}")/sweeping.sh"
+sweep --experiments=a3c,dfa3c --games=Seaquest,SpaceInvaders,Alien,Enduro,Qbert "$@"
+report

@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Installs what is needed, and runs the tests. Arguments go to pytest.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh" dev
+cd "$ROOT"
+exec "$PY" -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal "$@"

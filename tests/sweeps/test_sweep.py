@@ -1,0 +1,115 @@
+import signal
+
+import pytest
+
+import experiments
+from dar_jax import Run, UserError
+from dar_jax.parts import memory
+from dar_jax.sweeps import local, plan, slurm
+from dar_jax.training import cli, machine
+from experiments import sweep
+from tests.support import toy
+
+TINY = dict(
+    preset="quick", torso="dense", frame_size=8, num_envs=2, total_decisions=32, eval_decisions=0
+)
+
+
+def planned(tmp_path, names=("dqn", "dfdqn"), vary=(), **flags):
+    return plan.plan(
+        [experiments.find(name) for name in names], plan.parse_axes(vary), flags, tmp_path
+    )
+
+
+def test_every_combination_gets_one_folder_and_the_command_that_makes_it(tmp_path):
+    jobs = planned(
+        tmp_path,
+        vary=["game=alien/Alien/Q*bert", "repeats=4/4,20", "total-decisions=1e3/2e3"],
+        preset="quick",
+    )
+    assert len({job.folder for job in jobs}) == len(jobs) == 2 * 2 * 2 * 2
+    for job in jobs:
+        _, module, *flags = job.command()
+        values = cli.parse_settings(flags)
+        assert values.pop("workdir") == str(job.folder)
+        assert experiments.find(module).override(**values) == job.experiment
+
+
+@pytest.mark.parametrize(
+    "options, flags, cause",
+    [
+        (dict(experiments="dqn,dfdnq"), {}, "Did you mean dfdqn"),
+        (
+            dict(experiments="dqn,a3c"),
+            dict(replay_capacity="1e5"),
+            "--replay_capacity is not a setting of a3c",
+        ),
+        (dict(experiments="dqn", games="Space Invaders, Nope"), {}, "--game=Nope"),
+        (dict(experiments="dqn", vary=["warmup_decisions=1/2e6"]), {}, "longer than the replay"),
+        (dict(experiments="dqn", seeds="0,1"), dict(seed="2"), "both swept and fixed"),
+        (
+            dict(experiments="dqn"),
+            dict(replay_capacity="2e9"),
+            "--replay_capacity=2000000000 needs",
+        ),
+        (dict(), {}, "--experiments is required"),
+    ],
+)
+def test_a_mistake_in_any_run_is_caught_before_one_starts(options, flags, cause, tmp_path):
+    with pytest.raises(UserError, match=cause):
+        sweep.main(sweep.Options(workdir=str(tmp_path / "sweep"), **options), flags)
+    assert not (tmp_path / "sweep").exists()
+
+
+def test_as_many_run_as_cores_memory_and_gpus_allow(tmp_path, monkeypatch):
+    jobs = planned(tmp_path, vary=["seed=0/1/2/3/4"])
+    monkeypatch.setattr(local.os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.setattr(local.joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr(memory, "host_limit", lambda: 20 * 10**9)
+    monkeypatch.setattr(machine, "visible_gpus", lambda: 0)
+    assert [slot.cpus for slot in local.make_slots(jobs, None, 1)] == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    with pytest.raises(UserError, match="--parallel=3"):
+        local.make_slots(jobs, 3, 1)
+    monkeypatch.setattr(machine, "visible_gpus", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    shares = [tuple(slot.environment.values()) for slot in local.make_slots(jobs, None, 3)]
+    assert shares == [("3", "0.300"), ("5", "0.300")] * 3
+
+
+def test_one_failure_stops_no_other_and_a_second_sweep_runs_only_the_rest(tmp_path, capsys):
+    root = tmp_path / "a sweep, née 1"
+    options = dict(experiments="pqn", games="Pong", seeds="0,1", workdir=str(root))
+    assert sweep.main(sweep.Options(**options, dry_run=True), TINY) == 0
+    assert capsys.readouterr().out.count("to run") == 2 and not root.exists()
+    blocked, free = (
+        job.folder for job in planned(root, ["pqn"], ["seed=0/1"], game="Pong", **TINY)
+    )
+    with Run(blocked).locked():
+        assert sweep.main(sweep.Options(**options), TINY) == 1
+    assert "in use by another process" in capsys.readouterr().out
+    saved = (free / "checkpoint.npz").stat().st_mtime_ns
+    assert sweep.main(sweep.Options(**options), TINY) == 0
+    assert (free / "checkpoint.npz").stat().st_mtime_ns == saved
+    assert [row["decisions"] for row in Run(blocked).rows()] == [0, 32]
+
+
+@pytest.mark.parametrize(
+    "number, requeues", [(signal.SIGUSR1, True), (signal.SIGUSR2, True), (signal.SIGTERM, False)]
+)
+def test_a_slurm_task_saves_and_only_then_hands_a_warning_to_submitit(
+    number, requeues, tmp_path, monkeypatch
+):
+    job, handed = plan.Job(toy(), tmp_path / "run"), []
+    job.log.parent.mkdir()
+    monkeypatch.setattr(
+        "dar_jax.training.display.Display.advance", lambda _: signal.raise_signal(number)
+    )
+    previous = signal.signal(
+        signal.SIGUSR2, lambda *_: handed.append(Run(job.folder).progress().decisions)
+    )
+    try:
+        with pytest.raises(SystemExit):
+            slurm.Task()(job)
+    finally:
+        signal.signal(signal.SIGUSR2, previous)
+    assert handed == [8] * requeues and Run(job.folder).progress().decisions == 8

@@ -1,0 +1,147 @@
+"""The contract that every experiment keeps, on real Atari at a tiny size."""
+
+import contextlib
+import json
+
+import imageio_ffmpeg
+import jax
+import numpy as np
+import pytest
+
+import dar_jax
+import experiments
+from dar_jax.analysis import report, runs, video
+from dar_jax.training.benchmark import Benchmark
+from dar_jax.training.scoring import Scorer
+from tests.support import run
+
+TINY = dict(
+    game="Qbert",
+    num_envs=2,
+    frame_size=12,
+    hidden_units=8,
+    lstm_units=4,
+    max_episode_frames=100,
+    rollout_decisions=4,
+    batch_size=4,
+    replay_capacity=200,
+    warmup_decisions=8,
+    update_period_decisions=4,
+    target_period_decisions=8,
+    members=2,
+    review_games=4,
+    first_clustering_epoch=1,
+    epoch_decisions=24,
+    total_decisions=96,
+    eval_decisions=10,
+    final_eval_games=0,
+)
+KEYS = "epoch decisions frames updates train_seconds train_score eval_score eval_episodes"
+
+
+def tiny(name):
+    experiment = experiments.find(name)
+    return experiment.override(
+        "quick", **{k: v for k, v in TINY.items() if k in experiment.fields()}
+    )
+
+
+@contextlib.contextmanager
+def compilations():
+    seen = []
+
+    def listener(event, duration_secs, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)
+
+
+def test_the_binaries_are_those_of_the_interface():
+    assert set(experiments.names()) >= {
+        *("dqn", "dfdqn", "a3c", "dfa3c", "pqn", "dfpqn"),
+        *("figar", "embedded_dqn", "interruptible", "temporl"),
+        *("qbert_recolor", "qbert_levels", "qbert_freeze", "multilevel"),
+    }  # fmt: skip
+    for name in experiments.names():
+        for preset in experiments.find(name).presets:
+            experiment = experiments.find(name).override(preset)
+            experiment.check()
+            assert experiment.name == name and not experiment.changes()
+
+
+@pytest.mark.parametrize("name", experiments.names())
+def test_it_trains_resumes_evaluates_and_films(name, tmp_path):
+    experiment = tiny(name)
+    with compilations() as compiled:
+        for epoch in dar_jax.epochs(experiment, tmp_path, quiet=True):
+            # Algorithm 1 has new work to compile in the epoch after its first clustering.
+            if epoch.row["epoch"] <= 1 + (name == "multilevel"):
+                compiled.clear()
+            if epoch.row["epoch"] == 3:
+                break
+        assert compiled == []
+    finished = dar_jax.train(experiment, tmp_path, quiet=True)
+    rows = finished.rows()
+    assert [row["decisions"] for row in rows] == [0, 24, 48, 72, 96]
+    assert all(row.keys() >= {*KEYS.split(), "long_fraction"} for row in rows)
+    assert rows[0]["updates"] == 0 < rows[3]["updates"] < rows[4]["updates"]
+    assert ("member_updates" in rows[0]) == ("members" in experiment.fields())
+    assert finished.config.experiment.settings() == experiment.settings()
+    assert any(
+        not np.array_equal(*pair)
+        for pair in zip(
+            *(jax.tree.leaves(p.params) for p in (epoch.policy, finished.policy("last"))),
+            strict=True,
+        )
+    )
+
+    scorer = Scorer(finished, games=3)
+    assert scorer.summary(scorer.play())["episodes"] == 3
+    video.film(scorer, tmp_path / "game.mp4")
+    assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "game.mp4") == (
+        100,
+        pytest.approx(100 / 60, abs=0.06),
+    )
+    assert runs.load(tmp_path).runs["status"].tolist() == ["finished"]
+    if name in ("multilevel", "temporl"):
+        assert (
+            "data:image/png" in report.write(runs.load(tmp_path), tmp_path / "report").read_text()
+        )
+    benchmark = Benchmark(experiment)
+    assert benchmark.train(0)["frames_per_s"] > 0 and benchmark.update_flops() > 0
+
+
+def test_the_command_line_from_training_to_the_clusters(tmp_path):
+    flags = [f"--{k}={v}" for k, v in TINY.items() if k in experiments.find("dfdqn").fields()]
+    result = run("experiments.dfdqn", "--preset=Quick", *flags, "--game=Q*bert", cwd=tmp_path)
+    assert (
+        result.returncode == 0
+        and result.stderr == ""
+        and "Protocol: sticky_actions=0.0" in result.stdout
+    )
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert folder.name == tiny("dfdqn").folder_name()
+    result = run(
+        "experiments.evaluate",
+        f"--workdir={folder}",
+        "--episodes=2",
+        f"--video={tmp_path / 'é 1.mp4'}",
+    )
+    summary = json.loads(result.stdout.splitlines()[-1])
+    assert (
+        summary["episodes"] == 2
+        and summary["checkpoint"] == "best"
+        and 0 <= summary["long_fraction"] <= 1
+    )
+    frames = imageio_ffmpeg.read_frames(str(tmp_path / "é 1.mp4"))
+    assert next(frames)["fps"] == 60
+    picture = np.frombuffer(list(frames)[50], np.uint8).reshape(480, 480, 3).astype(int)
+    assert np.ptp(picture[:420], axis=2).max() > 80 and picture[420:].max() > 200
+    result = run("experiments.clusters", f"--workdir={folder}", "--episodes=2", "--clusters=2")
+    assert json.loads(result.stdout.splitlines()[-1])["commonest_level_accuracy"] == 1
+    assert "figure6-1" in report.write(runs.load(folder), folder / "report").read_text()

@@ -1,0 +1,93 @@
+import functools
+import gzip
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import dar_jax
+from dar_jax.analysis import traces
+from dar_jax.parts import schedule
+from dar_jax.parts.networks import forward
+from dar_jax.training.benchmark import count_flops, steady
+from experiments import benchmark, dqn
+from tests.agents.test_on_policy import PQN
+from tests.support import toy, trained
+from tests.test_experiments import TINY
+
+
+def test_the_steady_state_keeps_the_work_per_decision():
+    experiment = steady(dqn.EXPERIMENT)
+    assert experiment.changes() == {"epsilon_decisions": 0, "warmup_decisions": 500}
+    assert experiment.agent.epsilon_after(512, True) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("cpu", [True, False])
+def test_flops_equal_a_count_by_hand(cpu, monkeypatch):
+    monkeypatch.setattr(schedule, "on_cpu", lambda: cpu)
+    q, pixels = (
+        dqn.EXPERIMENT.override(hidden_units=1024).build().q,
+        np.zeros((32, 4, 84, 84), np.uint8),
+    )
+    params = jax.eval_shape(q.rule.network.init, jax.random.PRNGKey(0), pixels)["params"]
+    layers = [400 * 256 * 32, 81 * 512 * 64, 49 * 576 * 64, 3136 * 1024, 1024 * 18]
+    values = functools.partial(forward, q.rule.network)
+    assert count_flops(lambda p: values(p, pixels), params) == 2 * 32 * sum(layers)
+    gradient = count_flops(jax.grad(lambda p: values(p, pixels).sum()), params)
+    assert gradient == 2 * 32 * (3 * sum(layers) - layers[0])
+
+
+def test_the_figures_agree_with_each_other_and_the_trace_holds_every_decision(tmp_path, capsys):
+    options = benchmark.Options(
+        preset="quick",
+        seconds=0.05,
+        evaluation=True,
+        json=str(tmp_path / "out.json"),
+        trace=str(tmp_path / "trace"),
+    )
+    flags = {k: str(v) for k, v in TINY.items() if k in dqn.EXPERIMENT.fields()}
+    benchmark.main(options, flags | {"trace_decisions": "64"})
+    results = json.loads((tmp_path / "out.json").read_text())
+    assert 4 <= results["frames_per_s"] / results["decisions_per_s"] <= 20
+    assert (
+        results["emulator_frames_per_s"] > 0
+        and results["updates_per_s"] > 0
+        and results["versions"]["jax"]
+    )
+    assert results["split"].keys() == {"acting", "emulator", "learning", "transfer"}
+    assert len(results["costliest"]) == 10 and results["costliest"][0][0] in capsys.readouterr().out
+    assert (
+        traces.summarise(tmp_path / "trace").phases["acting"] * 2
+        == results["traced_decisions"]
+        == 64
+    )
+    with gzip.open(next((tmp_path / "trace").rglob("perfetto_trace.json.gz"))) as file:
+        assert (
+            sum(event.get("name") == "emulator" for event in json.load(file)["traceEvents"]) == 32
+        )
+
+
+def test_a_training_run_traces_a_window(tmp_path):
+    dar_jax.train(toy(trace_from_decisions=320, trace_decisions=160), tmp_path, quiet=True)
+    assert traces.summarise(tmp_path / "trace").phases["acting"] == 160 // 8
+
+
+@pytest.mark.parametrize("agent, per_rollout", [(None, 1), (PQN, 8)])
+def test_an_accelerator_gets_frames_gives_choices_and_learns_in_one_dispatch(
+    agent, per_rollout, monkeypatch
+):
+    monkeypatch.setattr(schedule, "on_cpu", lambda: False)
+    trainer, read, calls = trained(toy(agent, num_envs=32), 512), [], []
+    kind = type(trainer.player.observation.pixels)
+    # Every way of bringing an array to the host, but the buffer protocol, which a GPU lacks.
+    value = kind._value
+    monkeypatch.setattr(
+        kind, "_value", property(lambda self: read.append(self.shape) or value.fget(self))
+    )
+    with schedule.watched(lambda method, args: calls.append((method.__name__, args))):
+        trainer.advance()
+    assert read == [(32,)] * 2 * per_rollout
+    assert [name for name, _ in calls].count("_learn") == 1
+    sent = [x for _, args in calls for x in jax.tree.leaves(args[1:]) if isinstance(x, np.ndarray)]
+    assert max(x.size for x in sent) <= 32 * 5  # Rewards and flags; stacks and the ring stay put.
