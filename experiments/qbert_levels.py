@@ -9,7 +9,7 @@ from dar_jax.envs.qbert import Qbert
 from dar_jax.training import cli
 from experiments import qbert_dqn
 
-QUICK = qbert_dqn.QUICK | dict(review_games=8, freeze_clear_rate=0.6)
+QUICK = qbert_dqn.QUICK | dict(review_games=12, freeze_clear_rate=0.5)
 
 EXPERIMENT = Experiment("qbert_levels", LevelsSettings(), Qbert(), qbert_dqn.RUN, {"quick": QUICK})
 

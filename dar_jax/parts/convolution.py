@@ -57,6 +57,9 @@ def _patches(x: jax.Array, size: int, stride: int) -> tuple[jax.Array, tuple[int
 
 
 def _weight_gradient(patches: jax.Array, g: jax.Array) -> jax.Array:
+    # Which operand is faster transposed changed between JAX 0.10 and 0.12.
+    if jax.__version_info__ >= (0, 12):
+        return patches.T @ g
     return _barrier(_barrier(g.T) @ patches).T
 
 
