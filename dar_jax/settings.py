@@ -200,7 +200,7 @@ def _mean_frame(settings: EnvSettings) -> np.ndarray:
     env.reset()
     actions = rng.integers(settings.shapes()[0], size=(30, env.num_envs))
     frames = [env.step(action, np.full(env.num_envs, 20))[1].frame for action in actions]
-    return np.mean(frames, axis=(0, 1), dtype=np.float32).round()
+    return np.concatenate(frames).mean(0, dtype=np.float32).round()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

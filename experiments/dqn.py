@@ -25,6 +25,7 @@ QUICK = dict(
     update_period_decisions=32,
     target_period_decisions=2_000,
     return_decisions=5,
+    average_copies=8,
     optimizer="adam",
     learning_rate=5e-4,
     checkpoint_seconds=120,

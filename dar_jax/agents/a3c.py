@@ -29,7 +29,7 @@ class Heads(Protocol):
     def sample(self, key: jax.Array, logits: tuple[jax.Array, ...], clock: Array) -> jax.Array: ...
 
     def log_prob_and_entropy(
-        self, logits: tuple[jax.Array, ...], output: jax.Array, clock: Array
+        self, logits: tuple[jax.Array, ...], output: Array, clock: Array
     ) -> tuple[jax.Array, jax.Array]: ...
 
 
@@ -53,7 +53,7 @@ class JointHead:
         return jax.random.categorical(key, logits[0])
 
     def log_prob_and_entropy(
-        self, logits: tuple[jax.Array, ...], output: jax.Array, clock: Array
+        self, logits: tuple[jax.Array, ...], output: Array, clock: Array
     ) -> tuple[jax.Array, jax.Array]:
         return categorical(logits[0], output)
 
@@ -98,9 +98,9 @@ class Segment(NamedTuple):
     """One worker's rollout."""
 
     memory: Memory
-    pixels: jax.Array
-    first: jax.Array
-    output: jax.Array
+    pixels: Array
+    first: Array
+    output: Array
     target: jax.Array
     cut: jax.Array
 
@@ -192,7 +192,7 @@ class A3c:
     def loss(self, params: Tree, segments: Segment, clock: Array) -> jax.Array:
         """Summed over each worker's rollout, and averaged over the workers."""
 
-        def one(logits: Tree, value: jax.Array, output: jax.Array, target: jax.Array) -> jax.Array:
+        def one(logits: Tree, value: jax.Array, output: Array, target: jax.Array) -> jax.Array:
             log_pi, entropy = self.heads.log_prob_and_entropy(logits, output, clock)
             advantage = target - value
             actor = (

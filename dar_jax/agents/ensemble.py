@@ -11,7 +11,7 @@ import numpy as np
 
 from dar_jax.agents.dqn import Dqn, DqnSettings
 from dar_jax.agents.q_learner import Gather, Learner, QLearner
-from dar_jax.core import Decision, Game, Metrics, Observation, Policy, Spec, Transition, Tree
+from dar_jax.core import Array, Decision, Game, Metrics, Observation, Policy, Spec, Transition, Tree
 from dar_jax.parts.exploration import Hold, make_policy
 from dar_jax.parts.networks import forward
 from dar_jax.parts.replay import Ring, Window
@@ -111,7 +111,12 @@ class Ensemble:
     def policy(self, team: Team, training: bool) -> Policy:
         """A member with no weights yet plays with those that it would be given."""
         source = np.maximum.accumulate(np.where(team.started_at < 0, 0, np.arange(len(team.clock))))
-        params = {str(m): team.learners[s].fit.params for m, s in enumerate(source)}
+        # A frozen member always plays with the weights that were judged.
+        own = [
+            learner.fit.params if training and not frozen else learner.evaluated
+            for learner, frozen in zip(team.learners, team.frozen, strict=True)
+        ]
+        params = {str(m): own[s] for m, s in enumerate(source)}
         epsilon = [
             0.0 if frozen else self.settings.epsilon_after(clock, training)
             for clock, frozen in zip(team.clock, team.frozen, strict=True)
@@ -139,14 +144,12 @@ class Ensemble:
         return decision._replace(extras=(decision.extras, owner)), carry
 
     @compiled
-    def _greedy(
-        self, params: Tree, pixels: jax.Array, rows: jax.Array, greedy: jax.Array
-    ) -> jax.Array:
+    def _greedy(self, params: Tree, pixels: Array, rows: Array, greedy: jax.Array) -> jax.Array:
         return greedy.at[rows].set(forward(self.dqn.network, params, pixels[rows]).argmax(-1))
 
     @compiled
     def _explore(
-        self, greedy: jax.Array, policy: Policy, carry: Hold, first: jax.Array, key: jax.Array
+        self, greedy: jax.Array, policy: Policy, carry: Hold, first: Array, key: jax.Array
     ) -> tuple[Decision, Hold]:
         return self.dqn.explore(greedy, policy, carry, first, key)
 

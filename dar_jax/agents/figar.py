@@ -39,7 +39,7 @@ class FactoredHeads:
         )
 
     def log_prob_and_entropy(
-        self, logits: tuple[jax.Array, ...], output: jax.Array, clock: Array
+        self, logits: tuple[jax.Array, ...], output: Array, clock: Array
     ) -> tuple[jax.Array, jax.Array]:
         log_pi_a, entropy_a = categorical(logits[0], self.space.action(output))
         log_pi_x, entropy_x = categorical(logits[1], self.space.repeat_index(output))

@@ -80,7 +80,7 @@ class Interruptible:
             self.space, tick, (carry.ticks == 0) | observation.first | broken, new, carry
         )
 
-    def targets(self, entry: Entry, q_t: jax.Array) -> jax.Array:
+    def targets(self, entry: Entry, q_t: jax.Array) -> Array:
         """Q(s, a, k)'s target for every k, from one tick and the next state's values."""
         going_on = q_t[:-1, entry.output]
         if self.settings.interrupt:
@@ -92,7 +92,7 @@ class Interruptible:
 
     def losses(self, params: Tree, target: Tree, gather: Gather, key: jax.Array) -> jax.Array:
         def loss(q_tm1: jax.Array, entry: Entry, q_t: jax.Array) -> jax.Array:
-            return self.settings.penalty(self.targets(entry, q_t) - q_tm1[:, entry.output]).mean()
+            return self.settings.penalty(q_tm1[:, entry.output] - self.targets(entry, q_t)).mean()
 
         q_tm1 = self.values(params, gather(lambda sample: sample.pixels()))
         q_t = self.values(target, gather(lambda sample: sample.pixels(1)))

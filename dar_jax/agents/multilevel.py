@@ -12,6 +12,7 @@ from dar_jax.agents.ensemble import Ensemble, EnsembleSettings, Team, clear_rate
 from dar_jax.agents.q_learner import Learner, QLearner
 from dar_jax.core import (
     Agent,
+    Array,
     Decision,
     Game,
     Metrics,
@@ -110,11 +111,11 @@ class Multilevel:
         return Policy(params, np.maximum(epsilon, least, dtype=np.float32), mode)
 
     @compiled
-    def activations(self, params: Tree, pixels: jax.Array) -> jax.Array:
+    def activations(self, params: Tree, pixels: Array) -> jax.Array:
         return forward(self.settings.make_torso(self.spec), params["torso"], pixels)
 
     @compiled
-    def _route(self, params: Tree, centroids: np.ndarray, pixels: jax.Array) -> np.ndarray:
+    def _route(self, params: Tree, centroids: np.ndarray, pixels: Array) -> np.ndarray:
         return clustering.nearest(self.activations(params, pixels), centroids)  # type: ignore[arg-type]
 
     def act(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from dar_jax.core import (
+    Array,
     Decision,
     Metrics,
     Observation,
@@ -69,8 +70,8 @@ class State(NamedTuple):
 
 
 class Examples(NamedTuple):
-    pixels: jax.Array
-    output: jax.Array
+    pixels: Array
+    output: Array
     target: jax.Array
     cut: jax.Array
 
@@ -141,7 +142,7 @@ class Pqn:
         fit = self._learn(state.fit, len(batches), examples, batches, rate)
         decisions = state.decisions + len(examples.output)
         share = 1 / min(s.average_rollouts, decisions // len(examples.output))
-        return State(fit, self._average(fit.params, state.average, share), key, decisions)
+        return State(fit, optimizers.running_mean(fit.params, state.average, share), key, decisions)
 
     @compiled
     def _prepare(
@@ -172,10 +173,6 @@ class Pqn:
             return jax.vmap(example_loss)(forward(self.network, params, pixels), *labels).mean()
 
         return optimizers.descend(self.optimizer, fit, *jax.value_and_grad(loss)(fit.params), rate)
-
-    @compiled
-    def _average(self, params: Tree, average: Tree, share: float) -> Tree:
-        return optax.incremental_update(params, average, share)
 
     def adapt(self, state: State, epoch: int, play: Play) -> State:
         return state

@@ -40,6 +40,9 @@ class ReplaySettings(ValueSettings):
     learning_rate: float = setting(2.5e-4, "The optimiser's step size.", low=0, high=1)
     adam_epsilon: float = setting(1.5e-4, "Adam's epsilon.", low=1e-12)
     loss: str = setting("huber", "The penalty on an error.", choices=("huber", "squared"))
+    average_copies: int = setting(
+        0, "Evaluate a running mean of about this many target networks; 0 is off.", low=0
+    )
 
     def check(self, run: RunSettings, env: EnvSettings) -> None:
         super().check(run, env)
@@ -83,6 +86,11 @@ class Learner(NamedTuple):
     target: Tree
     key: jax.Array
     updates: int  # Also in `fit`, but the schedule must not wait for the device.
+    average: Tree
+
+    @property
+    def evaluated(self) -> Tree:
+        return self.fit.params if self.average is None else self.average
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +114,10 @@ class QLearner:
 
     def init(self, key: jax.Array) -> Learner:
         fit, key = self._init(key)
-        return Learner(fit, self.copy(fit.params), key, updates=0)
+        target, average = self.copy(fit.params), None
+        if self.settings.average_copies:
+            average = optimizers.running_mean(target, target, 1.0)
+        return Learner(fit, target, key, 0, average)
 
     @compiled
     def _init(self, key: jax.Array) -> tuple[optimizers.Fit, jax.Array]:
@@ -122,9 +133,8 @@ class QLearner:
     def inherit(self, child: Learner, parent: Learner) -> Learner:
         """`child` with copies of `parent`'s networks and optimiser, but its own key and count."""
         params, optimizer, target = self.copy((*parent.fit[:2], parent.target))
-        return child._replace(
-            fit=child.fit._replace(params=params, optimizer=optimizer), target=target
-        )
+        fit = child.fit._replace(params=params, optimizer=optimizer)
+        return child._replace(fit=fit, target=target, average=parent.average)
 
     def updates_due(self, decisions: int) -> int:
         """The updates that so many decisions have earned, however many games made them."""
@@ -140,7 +150,7 @@ class QLearner:
 
         A `successor` reaches the rule beside the target network, as `(target, successor)`.
         """
-        fit, target, key, done = learner
+        fit, target, key, done, average = learner
         every, period = self.settings.update_period_decisions, self.settings.target_period_decisions
         end = done + count
         while done < end:
@@ -150,8 +160,11 @@ class QLearner:
             fit = self._learn(fit, stop - done, targets, ring, key, owner)
             if stop == next_copy:
                 target = self.copy(fit.params)
+                if average is not None:
+                    copies = min(stop * every // period, self.settings.average_copies)
+                    average = optimizers.running_mean(target, average, 1 / copies)
             done = stop
-        return Learner(fit, target, key, done)
+        return Learner(fit, target, key, done, average)
 
     @iterated
     def _learn(

@@ -32,7 +32,8 @@ class ReplayAgent:
 
     def policy(self, state: State, training: bool) -> Policy:
         epsilon = self.q.settings.epsilon_after(state.decisions, training)
-        return make_policy(state.learner.fit.params, epsilon, training)
+        params = state.learner.fit.params if training else state.learner.evaluated
+        return make_policy(params, epsilon, training)
 
     @compiled
     def act(

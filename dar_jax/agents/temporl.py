@@ -80,7 +80,7 @@ class Temporl:
         """The index of a random skip that fits in the rest of this one, and whether any does."""
         ended = window.entries.terminal[window.length - 1]
         fits = (self.skips <= window.entries.note[0]) & (ended | (self.skips <= window.length))
-        return jax.random.randint(key, (), 0, fits.sum()), fits.any()
+        return jax.random.randint(key, (), 0, fits.sum()), jnp.any(fits)
 
     def target(
         self, params: Tree, target: Tree, gather: Gather, window: Window, ticks: jax.Array

@@ -41,7 +41,8 @@ class Results:
 
     def only(self, names: Iterable[str]) -> "Results":
         wanted = list(names)
-        return Results(*(x[x["run"].isin(wanted)] for x in (self.runs, self.epochs)), self.skipped)
+        runs, epochs = (x[x["run"].isin(wanted)] for x in (self.runs, self.epochs))
+        return Results(runs, epochs, self.skipped)
 
 
 def _describe(record: dict[str, Any], rows: list[Metrics], run: Run) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def _summaries(runs: pd.DataFrame, values: pd.Series) -> Iterator[dict[str, str]
 def _beside_published(
     runs: pd.DataFrame, results: Sequence[published.Result], values: pd.Series, budget: str
 ) -> pd.DataFrame:
-    rows, taken = [], set()
+    rows, taken = [], set[int]()
     for result in sorted(results, key=lambda r: r.game):
         same = runs[
             (runs["game"] == result.game)

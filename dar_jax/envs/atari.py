@@ -62,7 +62,7 @@ class AtariEmulator:
 
         self.num_envs, self.tick_frames = len(seeds), tick
         self.size = settings.frame_size
-        self.pool = envpool.make_gymnasium(
+        self.pool: Any = envpool.make_gymnasium(
             f"{settings.game}-v5",
             num_envs=self.num_envs,
             # EnvPool's default counts the machine's CPUs, not those that this process may use.

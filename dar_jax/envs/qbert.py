@@ -46,6 +46,7 @@ _Y, _X = np.indices(NATIVE_SHAPE).reshape(2, -1)
 _BESIDE_PYRAMID = (_TILE_TOPS[4] > _Y) & ((_X < 28) | (_X > 132))  # Where the discs fly.
 _SIDE_PIXELS = np.setdiff1d(np.flatnonzero((_TILE_TOPS[0] < _Y) & ~_BESIDE_PYRAMID), TILE_PIXELS)
 _SCORE_PIXELS = np.flatnonzero((_Y < 14) | ((_Y < 31) & (_X < 60)))
+_BACKGROUND_PIXEL = 50 * NATIVE_SHAPE[1] + 150
 _SPRITE_PIXELS = 110  # More than any sprite has, and fewer than the score.
 
 
@@ -61,9 +62,10 @@ def recolor(screen: np.ndarray, ram: np.ndarray) -> None:
         screen[TILE_PIXELS] = np.where(_IS_TILE_GREY[shown], wanted[:, None], shown)
     for pixels, grey in ((_SIDE_PIXELS, SIDE_GREY), (_SCORE_PIXELS, TARGET_GREY)):
         shown = screen[pixels]
-        counts = np.bincount(shown, minlength=2)[1:]
+        counts = np.bincount(shown, minlength=256)
+        counts[[0, screen[_BACKGROUND_PIXEL]]] = 0  # It lights up while enemies are frozen.
         if counts.max() > _SPRITE_PIXELS:
-            screen[pixels[shown == 1 + counts.argmax()]] = grey
+            screen[pixels[shown == counts.argmax()]] = grey
 
 
 class RecoloringEmulator(NativeEmulator):

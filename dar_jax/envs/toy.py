@@ -65,7 +65,7 @@ class CorridorEmulator:
 
     def frames(self, ids: np.ndarray) -> np.ndarray:
         return np.stack(
-            [self._settings.frame(self.cell[i], self.cell[i] == self._door[i]) for i in ids]
+            [self._settings.frame(int(self.cell[i]), self.cell[i] == self._door[i]) for i in ids]
         )
 
     def _tick(self, ids: np.ndarray, crashed: np.ndarray) -> Tick:

@@ -65,12 +65,13 @@ def _weight_gradient(patches: jax.Array, g: jax.Array) -> jax.Array:
 
 @jax.custom_vjp
 def _product(patches: jax.Array, weights: jax.Array) -> jax.Array:
+    """For patches of pixels, which take no gradient."""
     return patches @ weights
 
 
 _product.defvjp(
-    lambda patches, weights: (patches @ weights, (patches, weights)),
-    lambda saved, g: (g @ saved[1].T, _weight_gradient(saved[0], g)),
+    lambda patches, weights: (patches @ weights, patches),
+    lambda patches, g: (None, _weight_gradient(patches, g)),
 )
 
 _Saved = tuple[jax.Array, jax.Array, jax.Array]

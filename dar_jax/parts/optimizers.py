@@ -54,3 +54,7 @@ def descend(
 def falling_rate(rate: float, final_share: float, decisions: int, horizon: int) -> float:
     """Falls in a line to `final_share` of `rate` at the horizon, and stays there."""
     return rate * (1 - (1 - final_share) * min(decisions / horizon, 1))
+
+
+running_mean = jax.jit(optax.incremental_update)
+"""`running_mean(new, mean, share)`. Weights averaged over time play better than the latest."""

@@ -6,7 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from dar_jax.core import BASE_FRAMES, Outcome, Rollout, Spec, Transition
+from dar_jax.core import BASE_FRAMES, Array, Outcome, Rollout, Spec, Transition
 from dar_jax.settings import AgentSettings
 
 
@@ -54,7 +54,7 @@ def lambda_returns(f: Feedback, values: jax.Array, lambda_: float) -> jax.Array:
     return jax.lax.scan(earlier, values[-1], (f, values[:-1], values[1:]), reverse=True)[1]
 
 
-def n_step(rewards: jax.Array, discounts: jax.Array, n: jax.Array) -> tuple[jax.Array, jax.Array]:
+def n_step(rewards: Array, discounts: Array, n: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The discounted sum of the first `n` rewards, and the discount of what follows them."""
     used = jnp.arange(len(rewards)) < n
     through = jnp.cumprod(jnp.where(used, discounts, 1))

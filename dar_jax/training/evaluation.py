@@ -31,7 +31,7 @@ class Evaluator:
         """Starts `games` games, or starts them until `decisions` are made. All of them finish."""
         self._key, key = jax.random.split(self._key)
         player = Player(self._agent, self.env, key)
-        policy = jax.device_put(policy._replace(epsilon=()))._replace(epsilon=policy.epsilon)
+        policy = policy._replace(params=jax.device_put(policy.params))
         started, made = min(games or self.env.num_envs, self.env.num_envs), 0
         number = np.where(
             player.ids < started, player.ids, -1

@@ -123,6 +123,7 @@ class _Loop:
                 self.save()
             self.trace.advance()
             self.display.advance()
+        self.trace.close()
         self.trainer.settle()
 
     def end_epoch(self) -> Epoch:

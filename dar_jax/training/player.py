@@ -44,6 +44,8 @@ def _take(tree: tuple[Array, object], rows: Array) -> tuple[Array, object]:
 class Player:
     """Keeps each game's stack and carry on the device: one frame goes up, one choice comes back."""
 
+    observation: Observation
+
     def __init__(self, agent: Agent, env: Env, key: jax.Array, phases: Phases | None = None):
         self._agent, self._env, self._key = agent, env, key
         self._phase = phases or Phases()

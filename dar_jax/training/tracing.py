@@ -26,20 +26,18 @@ class TraceWindow:
 
     def __init__(self, trainer: Trainer, folder: Path):
         self._trainer, self._folder = trainer, folder
-        self._open: contextlib.ExitStack | None = None
+        self._tracing, self._begun = contextlib.ExitStack(), False
 
     def advance(self) -> None:
-        run, progress = self._trainer.experiment.run, self._trainer.progress
+        run, decisions = self._trainer.experiment.run, self._trainer.progress.decisions
         start = run.trace_from_decisions
-        inside = start is not None and start <= progress.decisions < start + run.trace_decisions
-        if inside and self._open is None:
-            self._open = contextlib.ExitStack()
-            self._open.enter_context(trace(self._trainer, self._folder))
-        self._trainer.advance()
-        if start is not None and progress.decisions >= start + run.trace_decisions:
+        if start is None or decisions >= start + run.trace_decisions:
             self.close()
+        elif decisions >= start and not self._begun:
+            self._tracing.enter_context(trace(self._trainer, self._folder))
+            self._begun = True
+        self._trainer.advance()
 
     def close(self) -> None:
-        if self._open is not None:
-            self._open.close()
-            self._open = None
+        """Ends the trace if it has begun. An evaluation would crowd it, so one ends it too."""
+        self._tracing.close()

@@ -82,6 +82,16 @@ def test_the_target_is_a_copy_that_donation_leaves_alone():
     assert same(learner.target, kept) and not same(learner.fit.params, kept)
 
 
+def test_evaluation_can_use_a_running_mean_of_the_target_networks():
+    trainer, expected = trainer_for(toy(average_copies=2)), 0
+    for copy, share in enumerate((1, 1 / 2, 1 / 2), 1):
+        while trainer.progress.decisions < 200 + 400 * copy:
+            trainer.advance()
+        expected += share * (np.array(trainer.state.learner.target["Dense_0"]["bias"]) - expected)
+    evaluated = trainer.agent.policy(trainer.state, training=False).params
+    np.testing.assert_allclose(evaluated["Dense_0"]["bias"], expected, atol=1e-6)
+
+
 def test_epsilon_falls_after_the_warm_up():
     points = [0, 50_000, 1_050_000, 2_050_000, 9_000_000]
     for experiment, expected in ((dqn, [1, 1, 0.1, 0.1, 0.1]), (dfdqn, [1, 1, 0.55, 0.1, 0.1])):

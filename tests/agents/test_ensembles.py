@@ -141,7 +141,12 @@ def test_a_lucky_clear_freezes_nothing():
 
 def test_frozen_means_frozen_through_training_evaluation_and_resume(tmp_path):
     experiment = toy(
-        FREEZE, Stairs(), eval_decisions=400, eval_epsilon=0.9, extra_eval_epsilons=(0.9,)
+        FREEZE,
+        Stairs(),
+        average_copies=2,
+        eval_decisions=400,
+        eval_epsilon=0.9,
+        extra_eval_epsilons=(0.9,),
     )
     epochs = []
     for total in (2000, 3200, 4400):

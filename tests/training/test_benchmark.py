@@ -69,7 +69,7 @@ def test_the_figures_agree_with_each_other_and_the_trace_holds_every_decision(tm
 
 
 def test_a_training_run_traces_a_window(tmp_path):
-    dar_jax.train(toy(trace_from_decisions=320, trace_decisions=160), tmp_path, quiet=True)
+    dar_jax.train(toy(trace_from_decisions=480, trace_decisions=160), tmp_path, quiet=True)
     assert traces.summarise(tmp_path / "trace").phases["acting"] == 160 // 8
 
 
