@@ -17,21 +17,20 @@ from dar_jax.core import (
     Rollout,
     Spec,
     Tree,
-    UserError,
 )
 from dar_jax.parts import optimizers, returns
 from dar_jax.parts.exploration import Explorer, Hold, ValueSettings, make_policy, no_hold
 from dar_jax.parts.networks import QNetwork, blank_pixels, forward
 from dar_jax.parts.repeats import RepeatSpace
 from dar_jax.parts.schedule import compiled, iterated
-from dar_jax.settings import EnvSettings, RunSettings, setting
+from dar_jax.settings import setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PqnSettings(ValueSettings):
     rollout_decisions: int = setting(32, "Decisions per game in a rollout.", low=1, high=1024)
     passes: int = setting(2, "Passes over each rollout.", low=1, high=100)
-    batch_size: int = setting(128, "Decisions in a minibatch.", low=1)
+    batch_size: int = setting(128, "Most decisions in one of a rollout's equal minibatches.", low=1)
     q_lambda: float = setting(0.65, "The lambda of Q(lambda).", low=0, high=1)
     learning_rate: float = setting(2.5e-4, "RAdam's first step size.", low=0, high=1)
     final_rate_share: float = setting(
@@ -48,15 +47,6 @@ class PqnSettings(ValueSettings):
     @property
     def stops_learning_at_horizon(self) -> bool:
         return self.final_rate_share == 0
-
-    def check(self, run: RunSettings, env: EnvSettings) -> None:
-        super().check(run, env)
-        size = run.num_envs * self.rollout_decisions
-        if size % min(self.batch_size, size):
-            raise UserError(
-                f"--batch_size={self.batch_size} must divide a rollout of --num_envs x "
-                f"--rollout_decisions = {size} decisions."
-            )
 
     def build(self, spec: Spec) -> "Pqn":
         return Pqn(self, spec)
@@ -161,7 +151,8 @@ class Pqn:
         )
         key, *pass_keys = jax.random.split(key, 1 + s.passes)
         order = jax.vmap(lambda k: jax.random.permutation(k, target.size))(jnp.stack(pass_keys))
-        return key, examples, order.reshape(-1, min(s.batch_size, target.size))
+        size = max(n for n in range(1, min(s.batch_size, target.size) + 1) if target.size % n == 0)
+        return key, examples, order.reshape(-1, size)
 
     @iterated
     def _learn(

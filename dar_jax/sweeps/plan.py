@@ -43,7 +43,10 @@ class Job:
         return replay.size_in_bytes(capacity, self.experiment.env.shapes()[1])
 
     def share_done(self) -> float:
-        rows = Run(self.folder).rows()
+        try:
+            rows = Run(self.folder).rows()
+        except UserError:  # The run writes its log anew as it starts.
+            return 0
         return min(share_spent(self.experiment.run, rows[-1]), 1) if rows else 0
 
     def finished(self) -> bool:

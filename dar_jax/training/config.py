@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import pkgutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -46,8 +47,7 @@ class Config:
             "scored_by": experiment.agent.scored_by,
             "looks_every_tick": experiment.agent.looks_every_tick,
             "classes": {
-                name: f"{type(group).__module__}:{type(group).__qualname__}"
-                for name, group in experiment.groups().items()
+                name: _class_name(type(group)) for name, group in experiment.groups().items()
             },
             **machine.describe(),
         }
@@ -109,6 +109,12 @@ def read_record(folder: Path) -> dict[str, Any]:
                 f"{folder / FILE} has format {record['format_version']}; upgrade dar_jax."
             )
     return record
+
+
+def _class_name(kind: type) -> str:
+    """A class in a binary run with `python -m` is named as other programs would import it."""
+    spec = getattr(sys.modules[kind.__module__], "__spec__", None)
+    return f"{spec.name if spec else kind.__module__}:{kind.__qualname__}"
 
 
 def _settings(class_name: str, record: dict[str, Any]) -> Any:

@@ -29,6 +29,11 @@ def read(folder: Path) -> list[Metrics]:
         ) from error
 
 
+def match(folder: Path, rows: Sequence[Metrics]) -> bool:
+    path = folder / FILE
+    return path.exists() and path.read_bytes() == b"".join(map(_line, rows))
+
+
 def _scalars(name: str, value: Any) -> Iterator[tuple[str, float]]:
     if isinstance(value, list | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):

@@ -12,12 +12,11 @@ import numpy as np
 
 from dar_jax.core import Metrics, Policy, UserError
 from dar_jax.parts.exploration import with_epsilon
-from dar_jax.training import evaluation, machine, seeds, signals
+from dar_jax.training import evaluation, logs, machine, seeds, signals
 from dar_jax.training.config import Config
 from dar_jax.training.display import Display
 from dar_jax.training.experiment import Experiment
 from dar_jax.training.folder import Run
-from dar_jax.training.logs import Logs
 from dar_jax.training.tracing import TraceWindow
 from dar_jax.training.trainer import Progress, Trainer, share_spent
 
@@ -52,7 +51,7 @@ def epochs(experiment: Experiment, workdir: Workdir = None, quiet: bool = False)
     with folder.locked():
         if folder.has_started():
             config, progress = folder.config.resumed_as(experiment, folder.path), folder.progress()
-            if progress.finished(experiment.run) and folder.rows() == progress.rows:
+            if progress.finished(experiment.run) and logs.match(folder.path, progress.rows):
                 if not quiet:
                     print(f"{folder.path} is finished, at {progress.decisions:,} decisions.")
                 return
@@ -78,7 +77,7 @@ class _Loop:
         self.saved_at = time.monotonic()
         if not folder.has_started():
             self.save()
-        self.logs = Logs(folder.path, self.progress.rows)
+        self.logs = logs.Logs(folder.path, self.progress.rows)
         folder.save_best(best)
         self.evaluator = evaluation.make_evaluator(
             self.experiment, self.agent, seeds.Use.EVALUATION, self.progress.decisions

@@ -59,6 +59,16 @@ def test_pqn_fused_into_one_dispatch_computes_the_same(monkeypatch):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), *results)
 
 
+def test_pqn_deals_every_decision_once_a_pass_into_equal_minibatches():
+    trainer, seen = trainer_for(toy(PQN, Dice(), num_envs=12)), []
+    with schedule.watched(
+        lambda method, args: method.__name__ == "_learn" and seen.append(args[4])
+    ):
+        trainer.advance()
+    assert seen[0].shape == (4, 48)
+    assert np.sort(seen[0].reshape(2, 96)).tolist() == [list(range(96))] * 2
+
+
 def test_pqn_evaluates_a_running_mean_of_its_weights():
     trainer, expected = trainer_for(toy(PQN, Dice(), num_envs=16, average_rollouts=3)), 0
     for share in (1, 1 / 2, 1 / 3, 1 / 3):

@@ -126,6 +126,11 @@ def test_a_finished_run_is_left_alone(folder, monkeypatch):
     assert list(dar_jax.epochs(toy(), folder)) == [] and contents(folder) == before
 
 
+def test_a_damaged_log_is_written_again_from_the_checkpoint(folder):
+    (folder / "metrics.jsonl").write_text("oops\n")
+    assert_whole_logs(train(toy(), folder).path, range(0, 1601, 400))
+
+
 def test_changed_learning_settings_are_refused_by_name(folder):
     before = contents(folder)
     with pytest.raises(UserError, match=r"--gamma was 0.9, not 0.5; --seed was 0, not 1"):
