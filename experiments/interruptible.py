@@ -15,7 +15,7 @@ QUICK = {name: value for name, value in dqn.QUICK.items() if name != "return_dec
     total_decisions=400_000,
     epoch_decisions=80_000,
     eval_decisions=8_000,
-    target_period_decisions=1_000,
+    discount_per="decision",
 )
 
 EXPERIMENT = Experiment("interruptible", AGENT, Atari(), presets={"quick": QUICK})

@@ -14,12 +14,10 @@ from experiments import dqn
 RUN = RunSettings(extra_eval_epsilons=(0, 0.05))
 QUICK = dqn.QUICK | dict(
     repeats=(4, 20),
-    discount_per="frame",
     total_decisions=1_000_000,
     epoch_decisions=50_000,
     eval_decisions=2_000,
     eval_epsilon=0.05,
-    final_epsilon=0.01,
 )
 
 EXPERIMENT = Experiment("qbert_dqn", DqnSettings(), Qbert(), RUN, {"quick": QUICK})
