@@ -1,0 +1,40 @@
+import importlib.util
+import re
+import sys
+
+import pytest
+
+import dar_jax
+import experiments
+from dar_jax.training import cli
+from tests.support import ROOT, TOY_REPLAY, toy
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_training_commands_parse(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+    for name, flags in re.findall(r"(?:experiments\.|run\.sh |`)(\w+)((?: --\w+=[\w.,]+)+)", text):
+        if name in experiments.names() and not re.search("=[A-Z]+( |$)", flags):
+            experiments.find(name).override(**cli.parse_settings(flags.split())).check()
+
+
+def test_the_example_of_a_new_agent_trains(tmp_path, monkeypatch):
+    (code,) = re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text()
+    )
+    (tmp_path / "double.py").write_text(code)
+    spec = importlib.util.spec_from_file_location("double", tmp_path / "double.py")
+    module = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, "double", module)
+    spec.loader.exec_module(module)
+    run = dar_jax.train(toy(module.DoubleSettings(**TOY_REPLAY)), tmp_path / "run", quiet=True)
+    assert run.rows()[-1]["updates"] == 175
+    assert isinstance(run.config.experiment.agent, module.DoubleSettings)
