@@ -21,6 +21,7 @@ _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1150px; margin: 2em auto; padding: 0 1em; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: .3em .7em; border-bottom: 1px solid #ddd; vertical-align: top; }
+td:not(:last-child) { white-space: nowrap; } td:last-child { min-width: 24em; }
 section { overflow-x: auto; } img { max-width: 100%; }
 p { color: #555; } nav a { margin-right: 1em; }
 """

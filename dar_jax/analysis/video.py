@@ -1,6 +1,7 @@
 """Films one game in colour at its real speed, captioned with the action and repeat in force."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import cv2
@@ -78,6 +79,8 @@ def film(scorer: Scorer, path: Path, epsilon: float | None = None) -> float:
     )
     player = Player(scorer.agent, RepeatEnv(camera, repeats, False), seeds.key(*origin))
     options = dict(fps=FRAMES_PER_SECOND, output_params=["-preset", "veryfast", "-f", "mp4"])
+    # Shielding ffmpeg from Ctrl-C takes a fork, which is unsafe beside JAX's threads.
+    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
     score, ended = 0.0, False
     with (
         archive.writing(path),
