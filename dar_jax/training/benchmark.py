@@ -1,7 +1,6 @@
 """Times the real training loop in its steady state, beside the machine's ceilings."""
 
 import functools
-import math
 import resource
 import sys
 import time
@@ -10,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.extend
 import jax.numpy as jnp
 import numpy as np
 
 from dar_jax.core import Metrics
+from dar_jax.envs.atari import Atari
 from dar_jax.parts import schedule
-from dar_jax.settings import tick_frames
 from dar_jax.training import evaluation, machine, seeds, tracing
 from dar_jax.training.experiment import Experiment
+from dar_jax.training.flops import count_flops
 from dar_jax.training.trainer import Progress, Trainer
 
 
@@ -71,18 +70,23 @@ class Benchmark:
         elapsed, after = time.perf_counter() - start, self._totals()
         return {f"{name}_per_s": (after[name] - before[name]) / elapsed for name in after}
 
+    @functools.cached_property
+    def _pool(self) -> Any:
+        """EnvPool itself, with the run's games, tick and threads."""
+        env, run = self.experiment.env, self.experiment.run
+        assert isinstance(env, Atari)
+        game_seeds = seeds.game_seeds(run.seed, seeds.Use.FINAL_TEST, 0, run.num_envs)
+        pool = env.emulator(self.experiment.spec().tick_frames, game_seeds).pool
+        pool.reset()
+        return pool
+
     def emulator(self, seconds: float) -> float:
-        """Frames per second of the same games and threads, all stepping together with no agent."""
-        run, rng = self.experiment.run, np.random.default_rng(0)
-        tick, actions = tick_frames(self.experiment.agent.repeats), self.experiment.env.shapes()[0]
-        if not hasattr(self, "_bare"):
-            game_seeds = seeds.game_seeds(run.seed, seeds.Use.FINAL_TEST, 0, run.num_envs)
-            self._bare = self.experiment.env.make((tick,), game_seeds, training=False).emulator.pool  # type: ignore[attr-defined]
-            self._bare.reset()
+        """Frames per second of all the games stepping together, with no agent."""
+        pool, spec, rng = self._pool, self.experiment.spec(), np.random.default_rng(0)
         ticks, elapsed = _repeat_for(
-            seconds, lambda: self._bare.step(rng.integers(actions, size=run.num_envs))
+            seconds, lambda: pool.step(rng.integers(spec.num_actions, size=spec.num_envs))
         )
-        return ticks * run.num_envs * tick / elapsed
+        return ticks * spec.num_envs * spec.tick_frames / elapsed
 
     def split(self, seconds: float) -> dict[str, float]:
         """Each phase's share of the time when none overlaps another, and the time of an update."""
@@ -165,33 +169,6 @@ def _repeat_for(seconds: float, work: Callable[[], object]) -> tuple[int, float]
         work()
         count += 1
     return count, time.perf_counter() - start
-
-
-def count_flops(function: Callable[..., Any], *args: Any) -> float:
-    """Counted from the program, as XLA's own estimate leaves out its fused library calls."""
-
-    def in_jaxpr(jaxpr: Any) -> float:
-        total = 0.0
-        for equation in jaxpr.eqns:
-            params, name = equation.params, equation.primitive.name
-            if name in ("dot_general", "conv_general_dilated"):
-                (lhs, rhs), size = (
-                    (v.aval.shape for v in equation.invars),
-                    equation.outvars[0].aval.size,
-                )
-                if name == "dot_general":
-                    total += 2 * size * math.prod(lhs[d] for d in params["dimension_numbers"][0][0])
-                else:
-                    # A transposed convolution's inserted zeros and padding are no useful work.
-                    numbers = params["dimension_numbers"]
-                    channels, inputs = rhs[numbers.rhs_spec[0]], lhs[numbers.lhs_spec[1]]
-                    positions = min(size / channels, math.prod(lhs) / inputs)
-                    total += 2 * positions * math.prod(rhs)
-            inner = sum(map(in_jaxpr, jax.extend.core.jaxprs_in_params(params)))
-            total += inner * params.get("length", 1)
-        return total
-
-    return in_jaxpr(jax.make_jaxpr(function)(*args).jaxpr)
 
 
 def peak_flops_per_s() -> float:

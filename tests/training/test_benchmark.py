@@ -10,7 +10,8 @@ import dar_jax
 from dar_jax.analysis import traces
 from dar_jax.parts import schedule
 from dar_jax.parts.networks import forward
-from dar_jax.training.benchmark import count_flops, steady
+from dar_jax.training.benchmark import steady
+from dar_jax.training.flops import count_flops
 from experiments import benchmark, dqn
 from tests.agents.test_on_policy import PQN
 from tests.support import toy, trained
