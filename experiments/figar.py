@@ -18,7 +18,12 @@ AGENT = FigarSettings(
 )
 # A decision takes up to 120 frames, so far fewer fit in the same time.
 QUICK = a3c.QUICK | dict(
-    rollout_decisions=5, total_decisions=80_000, epoch_decisions=16_000, eval_decisions=1_000
+    num_envs=32,
+    life_is_terminal=False,
+    rollout_decisions=5,
+    total_decisions=80_000,
+    epoch_decisions=16_000,
+    eval_decisions=1_000,
 )
 
 EXPERIMENT = Experiment("figar", AGENT, a3c.EXPERIMENT.env, a3c.EXPERIMENT.run, {"quick": QUICK})
