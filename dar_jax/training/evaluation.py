@@ -17,8 +17,12 @@ DECISIONS_PER_GAME = 500
 
 
 class Evaluator:
-    def __init__(self, agent: Agent, make_env: Callable[[], Env], key: jax.Array):
+    def __init__(
+        self, agent: Agent, make_env: Callable[[], Env], key: jax.Array, budget_batch: int
+    ):
+        """`budget_batch` is how many games at once spend a budget of decisions."""
         self._agent, self._make_env, self._key = agent, make_env, key
+        self._budget_batch = budget_batch
         self._compiled = False
 
     @functools.cached_property
@@ -32,7 +36,7 @@ class Evaluator:
         self._key, key = jax.random.split(self._key)
         player = Player(self._agent, self.env, key)
         policy = policy._replace(params=jax.device_put(policy.params))
-        started, made = min(games or self.env.num_envs, self.env.num_envs), 0
+        started, made = min(games or self._budget_batch, self.env.num_envs), 0
         number = np.where(
             player.ids < started, player.ids, -1
         )  # The game in each row; -1 for none.
@@ -65,20 +69,24 @@ class Evaluator:
         ]
 
 
+def _batch(games: int) -> int:
+    """A power of two, so that it halves evenly as games end."""
+    return min(1 << (max(games, SMALLEST_BATCH) - 1).bit_length(), LARGEST_BATCH)
+
+
 def make_evaluator(
     experiment: Experiment, agent: Agent, use: seeds.Use, decisions: int = 0, games: int = 0
 ) -> Evaluator:
     """An evaluator with enough emulators for the experiment's budgets, or for `games` games."""
     run = experiment.run
-    budgeted = max(
-        run.eval_decisions // DECISIONS_PER_GAME, run.final_eval_games if run.eval_decisions else 0
-    )
-    count = min(1 << (max(games or budgeted, SMALLEST_BATCH) - 1).bit_length(), LARGEST_BATCH)
+    budget_batch = _batch(run.eval_decisions // DECISIONS_PER_GAME)
+    final_batch = _batch(run.final_eval_games if run.eval_decisions else 0)
+    count = _batch(games) if games else max(budget_batch, final_batch)
     game_seeds = seeds.game_seeds(run.seed, use, decisions, count)
     make_env = functools.partial(
         experiment.env.make, experiment.agent.env_repeats, game_seeds, False
     )
-    return Evaluator(agent, make_env, seeds.key(run.seed, use, decisions))
+    return Evaluator(agent, make_env, seeds.key(run.seed, use, decisions), budget_batch)
 
 
 def mean(values: Sequence[float]) -> float | None:

@@ -53,7 +53,7 @@ class Counter:
 
 def evaluator(num_envs):
     return Evaluator(
-        Counter(), lambda: RepeatEnv(Uneven(num_envs), (4,), False), jax.random.PRNGKey(0)
+        Counter(), lambda: RepeatEnv(Uneven(num_envs), (4,), False), jax.random.PRNGKey(0), num_envs
     )
 
 
