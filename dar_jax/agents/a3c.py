@@ -15,7 +15,7 @@ from dar_jax.parts.exploration import epsilon_greedy, make_policy
 from dar_jax.parts.networks import NetworkSettings, blank_pixels, forward
 from dar_jax.parts.recurrent import ActorCritic, Memory, blank_memory
 from dar_jax.parts.repeats import RepeatSpace
-from dar_jax.parts.schedule import compiled, in_place
+from dar_jax.parts.schedule import compiled, in_place, once
 from dar_jax.settings import setting
 
 
@@ -137,7 +137,7 @@ class A3c:
     def init(self, key: jax.Array) -> State:
         return State(self._init(key), decisions=0)
 
-    @compiled
+    @once
     def _init(self, key: jax.Array) -> optimizers.Fit:
         inputs = blank_pixels(self.spec)[None], jnp.ones((1, 1), bool), self.initial_carry(1)
         return optimizers.start(self.optimizer, self.network.init(key, *inputs)["params"])

@@ -22,7 +22,7 @@ from dar_jax.parts import optimizers, returns
 from dar_jax.parts.exploration import Explorer, Hold, ValueSettings, make_policy, no_hold
 from dar_jax.parts.networks import QNetwork, blank_pixels, forward
 from dar_jax.parts.repeats import RepeatSpace
-from dar_jax.parts.schedule import compiled, iterated
+from dar_jax.parts.schedule import compiled, iterated, once
 from dar_jax.settings import setting
 
 
@@ -95,7 +95,7 @@ class Pqn:
     def init(self, key: jax.Array) -> State:
         return State(*self._init(key), decisions=0)
 
-    @compiled
+    @once
     def _init(self, key: jax.Array) -> tuple[optimizers.Fit, Tree, jax.Array]:
         key, network_key = jax.random.split(key)
         params = self.network.init(network_key, blank_pixels(self.spec))["params"]

@@ -14,7 +14,7 @@ from dar_jax.parts import optimizers, returns
 from dar_jax.parts.exploration import ValueSettings
 from dar_jax.parts.networks import blank_pixels
 from dar_jax.parts.replay import ANYONE, Entry, Replay, Ring, Sample
-from dar_jax.parts.schedule import compiled, in_place, iterated
+from dar_jax.parts.schedule import compiled, in_place, iterated, once
 from dar_jax.settings import MAX_COUNT, EnvSettings, RunSettings, setting
 
 
@@ -119,7 +119,7 @@ class QLearner:
             average = optimizers.running_mean(target, target, 1.0)
         return Learner(fit, target, key, 0, average)
 
-    @compiled
+    @once
     def _init(self, key: jax.Array) -> tuple[optimizers.Fit, jax.Array]:
         key, network_key = jax.random.split(key)
         params = self.rule.network.init(network_key, blank_pixels(self.spec))["params"]

@@ -45,8 +45,10 @@ def start(optimizer: optax.GradientTransformation, params: Tree) -> Fit:
 def descend(
     optimizer: optax.GradientTransformation, fit: Fit, loss: Array, grads: Tree, rate: Array | float
 ) -> Fit:
-    directions, state = optimizer.update(grads, fit.optimizer, fit.params)
-    params = jax.tree.map(lambda p, d: p - rate * d, fit.params, directions)
+    # Unless the whole backward pass comes first, XLA copies a layer before updating it in place.
+    params, grads = jax.lax.optimization_barrier((fit.params, grads))
+    directions, state = optimizer.update(grads, fit.optimizer, params)
+    params = jax.tree.map(lambda p, d: p - rate * d, params, directions)
     updates = fit.updates + 1
     return Fit(params, state, updates, fit.loss + (loss - fit.loss) / jnp.minimum(updates, 100))
 

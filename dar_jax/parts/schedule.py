@@ -14,7 +14,7 @@ Watcher = Callable[[Callable[..., Any], tuple[Any, ...]], None]
 _watchers: list[Watcher] = []
 
 # XLA's CPU backend drops optimization barriers before it fuses; the layers depend on keeping them.
-_CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+_CPU_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 def on_cpu() -> bool:
@@ -22,12 +22,13 @@ def on_cpu() -> bool:
 
 
 @functools.cache
-def _jit(method: Callable[..., Any], donate: bool, cpu: bool) -> Callable[..., Any]:
+def _jit(method: Callable[..., Any], mode: str, cpu: bool) -> Callable[..., Any]:
+    options = _CPU_OPTIONS | ({"xla_backend_optimization_level": 0} if mode == "once" else {})
     return jax.jit(
         method,
         static_argnums=0,
-        donate_argnums=(1,) if donate else (),
-        compiler_options=_CPU_OPTIONS if cpu else None,
+        donate_argnums=(1,) if mode == "in_place" else (),
+        compiler_options=options if cpu else None,
     )
 
 
@@ -41,23 +42,28 @@ def watched(watcher: Watcher) -> Iterator[None]:
         _watchers.remove(watcher)
 
 
-def _call(method: Callable[..., Any], donate: bool, *args: Any) -> Any:
+def _call(method: Callable[..., Any], mode: str, *args: Any) -> Any:
     # Compiler options are refused inside a caller's own jit, vmap or grad.
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args[1:])):
         return method(*args)
     for watcher in _watchers:
         watcher(method, args)
-    return _jit(method, donate, on_cpu())(*args)
+    return _jit(method, mode, on_cpu())(*args)
 
 
 def compiled(method: Function) -> Function:
     """Jits a method of a frozen, hashable object."""
-    return cast(Function, functools.wraps(method)(lambda *args: _call(method, False, *args)))
+    return cast(Function, functools.wraps(method)(lambda *args: _call(method, "plain", *args)))
+
+
+def once(method: Function) -> Function:
+    """Like `compiled`, for a method that would take longer to optimise than to run."""
+    return cast(Function, functools.wraps(method)(lambda *args: _call(method, "once", *args)))
 
 
 def in_place(method: Function) -> Function:
     """Like `compiled`, but the result takes over the memory of the first argument."""
-    return cast(Function, functools.wraps(method)(lambda *args: _call(method, True, *args)))
+    return cast(Function, functools.wraps(method)(lambda *args: _call(method, "in_place", *args)))
 
 
 def iterated(method: Callable[..., Tree]) -> Callable[..., Tree]:
@@ -74,9 +80,9 @@ def iterated(method: Callable[..., Tree]) -> Callable[..., Tree]:
     @functools.wraps(method)
     def run(self: Any, state: Tree, count: int, *rest: Any) -> Tree:
         if count and not on_cpu():
-            return _call(fused, True, self, state, count, *rest)
+            return _call(fused, "in_place", self, state, count, *rest)
         for index in range(count):
-            state = _call(method, True, self, state, index, *rest)
+            state = _call(method, "in_place", self, state, index, *rest)
         return state
 
     return run

@@ -36,9 +36,9 @@ def steady(experiment: Experiment) -> Experiment:
 class Benchmark:
     def __init__(self, experiment: Experiment):
         """Trains until everything is compiled."""
+        self.experiment = experiment = steady(experiment)
         experiment.check()
         machine.prepare()
-        self.experiment = experiment = steady(experiment)
         self.compile_seconds = 0.0
         jax.monitoring.register_event_duration_secs_listener(self._note_compile)
         try:

@@ -11,7 +11,7 @@ from dar_jax.training import seeds, signals
 from dar_jax.training.experiment import Experiment
 from dar_jax.training.player import Player
 
-SMALLEST_BATCH, LARGEST_BATCH = 4, 64
+SMALLEST_BATCH, LARGEST_BATCH = 4, 32
 DECISIONS_PER_GAME = 500
 """About the length of a game, so that a small budget does not start many."""
 

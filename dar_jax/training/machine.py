@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import joblib
+import numpy as np
 
 from dar_jax.core import UserError
 
@@ -20,14 +21,20 @@ _LIBRARIES = ("dar_jax", "jax", "jaxlib", "flax", "optax", "chex", "envpool", "n
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
+def _keep_scratch_memory() -> None:
+    """XLA frees its scratch memory after each call. Keeping it saves faulting it in again."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_ARENA_MAX, 1)
+    # NumPy asks for huge pages under a large array, and the heap keeps them once it is freed.
+    np.empty(2**29, np.uint8)
+
+
 @functools.cache
 def prepare() -> None:
     if platform.libc_ver()[0] == "glibc":
-        # XLA frees its scratch memory after each call. Keeping it saves faulting it in again.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, 2**30)
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_ARENA_MAX, 1)
+        _keep_scratch_memory()
     if (
         "JAX_COMPILATION_CACHE_DIR" not in os.environ
         and not jax.config.values["jax_compilation_cache_dir"]
