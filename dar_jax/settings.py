@@ -21,7 +21,7 @@ from dar_jax.core import BASE_FRAMES, Agent, Env, Spec, UserError
 MAX_COUNT = 2_000_000_000
 """Decisions and updates are counted in int32 on the device."""
 
-MAX_TRACE_DECISIONS = 4096
+MAX_TRACE_DECISIONS = 2048
 """Trace viewers drop what lies past a million events."""
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
