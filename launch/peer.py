@@ -5,9 +5,11 @@ python launch/peer.py --work=dqn --game=Alien
 
 import dataclasses
 import json
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from dar_jax import Experiment, UserError
@@ -18,6 +20,7 @@ from dar_jax.training.benchmark import Benchmark
 from experiments import a3c, dfdqn, dqn
 
 A2C_GAMES = 16
+TUNED = ", our malloc settings"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,6 +78,27 @@ def peer(work: str, game: str, games: int, processes: bool) -> Callable[[float],
     return train
 
 
+_train_peer: Callable[[float], float]
+
+
+def _start_peer(tuned_malloc: bool, *args: Any) -> None:
+    global _train_peer
+    if tuned_malloc:
+        machine.keep_scratch_memory()
+    _train_peer = peer(*args)
+
+
+def _turn(seconds: float) -> float:
+    return _train_peer(seconds)
+
+
+def peer_apart(tuned_malloc: bool, *args: Any) -> Callable[[float], float]:
+    """The peer in its own process, with glibc's defaults or with the settings that we give it."""
+    process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    process.submit(_start_peer, tuned_malloc, *args).result()
+    return lambda seconds: process.submit(_turn, seconds).result()
+
+
 def ours(experiment: Experiment, game: str) -> Callable[[float], float]:
     benchmark = Benchmark(experiment.override(game=game))
     return lambda seconds: benchmark.train(seconds)["decisions_per_s"]
@@ -93,21 +117,24 @@ def main(options: Options) -> None:
     if machine.describe()["cpus"] > 2:  # With fewer, worker processes only take from its learner.
         peers += [(games, True) for games, _ in peers]
     turns = {
-        f"Stable-Baselines3, {games} games{' in processes' * processes}": peer(
-            options.work, options.game, games, processes
+        f"Stable-Baselines3, {games} games{' in processes' * processes}{TUNED * tuned}": peer_apart(
+            tuned, options.work, options.game, games, processes
         )
         for games, processes in peers
+        for tuned in (False, True)
     }
     turns |= {name: ours(experiment, options.game) for name, experiment in works.items()}
+    for train in turns.values():  # Each takes a turn to reach its steady state.
+        train(options.seconds / 2)
     rounds = [
         {name: train(options.seconds) for name, train in turns.items()}
         for _ in range(options.rounds)
     ]
     rates = {name: statistics.median(r[name] for r in rounds) for name in turns}
-    best = max(rate for name, rate in rates.items() if name not in works)
+    best = max(rate for name, rate in rates.items() if name not in works and TUNED not in name)
     for name, rate in rates.items():
         each = ", ".join(f"{r[name]:.0f}" for r in rounds)
-        print(f"{name:<45}{rate:8.0f} decisions/s ({each}){rate / best:7.2f} x")
+        print(f"{name:<55}{rate:8.0f} decisions/s ({each}){rate / best:7.2f} x")
     ratios = {name: rates[name] / best for name in works}
     print(json.dumps({"decisions_per_s": rates, "ratios": ratios, **machine.describe()}))
 

@@ -18,14 +18,16 @@ import numpy as np
 from dar_jax.core import UserError
 
 _LIBRARIES = ("dar_jax", "jax", "jaxlib", "flax", "optax", "chex", "envpool", "numpy")
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 
 
-def _keep_scratch_memory() -> None:
+def keep_scratch_memory() -> None:
     """XLA frees its scratch memory after each call. Keeping it saves faulting it in again."""
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
-    libc.mallopt(_M_MMAP_MAX, 0)
+    # A replay stays out of the heap, so that it is returned when freed. Old glibc cannot do that.
+    if not libc.mallopt(_M_MMAP_THRESHOLD, 2**30):
+        libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_ARENA_MAX, 1)
     # NumPy asks for huge pages under a large array, and the heap keeps them once it is freed.
     np.empty(2**29, np.uint8)
@@ -34,7 +36,7 @@ def _keep_scratch_memory() -> None:
 @functools.cache
 def prepare() -> None:
     if platform.libc_ver()[0] == "glibc":
-        _keep_scratch_memory()
+        keep_scratch_memory()
     if (
         "JAX_COMPILATION_CACHE_DIR" not in os.environ
         and not jax.config.values["jax_compilation_cache_dir"]
