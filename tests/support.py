@@ -15,6 +15,7 @@ from dar_jax.core import STACK, Observation, Spec
 from dar_jax.envs.repeat import RepeatEnv, Tick
 from dar_jax.envs.toy import Corridor
 from dar_jax.settings import EnvSettings, RunSettings, setting
+from dar_jax.training import evaluation, seeds
 from dar_jax.training.trainer import Progress, Trainer
 
 ROOT = Path(__file__).parent.parent
@@ -53,6 +54,13 @@ def trained(experiment, decisions=None):
     while trainer.progress.decisions < (decisions or experiment.run.total_decisions):
         trainer.advance()
     return trainer
+
+
+def mean_score(trainer, at_once, games):
+    experiment, agent = trainer.experiment, trainer.agent
+    evaluator = evaluation.make_evaluator(experiment, agent, seeds.Use.FINAL_TEST, games=at_once)
+    played = evaluator.play(agent.policy(trainer.state, False), games=games)
+    return np.mean([game.score for game in played])
 
 
 def spec(num_envs=2, num_actions=3, frame_shape=(2, 2), tick_frames=4, life_is_terminal=True):

@@ -11,9 +11,8 @@ from dar_jax.envs.repeat import RepeatEnv, Tick
 from dar_jax.parts import schedule
 from dar_jax.parts.networks import forward
 from dar_jax.settings import EnvSettings
-from dar_jax.training import evaluation, seeds
 from tests.agents.corridor import assert_best_repeats, optimal_q
-from tests.support import Dice, toy, trained, trainer_for
+from tests.support import Dice, mean_score, toy, trained, trainer_for
 
 SMALL = dict(repeats=(4, 20), torso="dense", hidden_units=64, gamma=0.9)
 PQN = PqnSettings(
@@ -242,15 +241,5 @@ def test_a3c_solves_a_toy_that_needs_memory():
     for units in (16, 0):
         settings = A3cSettings(**SMALL | FAST | dict(repeats=(4,), lstm_units=units))
         trainer = trained(toy(settings, Recall(), num_envs=64, total_decisions=48_000))
-        evaluator = evaluation.make_evaluator(
-            trainer.experiment, trainer.agent, seeds.Use.FINAL_TEST, games=64
-        )
-        scores.append(
-            np.mean(
-                [
-                    g.score
-                    for g in evaluator.play(trainer.agent.policy(trainer.state, False), games=256)
-                ]
-            )
-        )
+        scores.append(mean_score(trainer, at_once=64, games=256))
     assert scores[0] > 0.95 and scores[1] < 0.62

@@ -8,9 +8,8 @@ from dar_jax.core import Observation
 from dar_jax.envs.toy import Corridor
 from dar_jax.parts.networks import forward
 from dar_jax.parts.replay import ANYONE, Sample
-from dar_jax.training import evaluation, seeds
 from tests.agents.corridor import assert_best_repeats, optimal_q, walk
-from tests.support import TOY_REPLAY, Dice, toy, trained, trainer_for
+from tests.support import TOY_REPLAY, Dice, mean_score, toy, trained, trainer_for
 
 INTERRUPTIBLE = InterruptibleSettings(**TOY_REPLAY)
 TEMPORL = TemporlSettings(**TOY_REPLAY)
@@ -72,17 +71,7 @@ def test_a_surprise_in_mid_repeat_is_where_interruption_beats_dfdqn():
         trainer = trained(
             toy(agent, Corridor(surprise=True, cells=6), repeats=(12, 20), **LONG), 24_000
         )
-        evaluator = evaluation.make_evaluator(
-            trainer.experiment, trainer.agent, seeds.Use.FINAL_TEST, games=32
-        )
-        scores.append(
-            np.mean(
-                [
-                    g.score
-                    for g in evaluator.play(trainer.agent.policy(trainer.state, False), games=200)
-                ]
-            )
-        )
+        scores.append(mean_score(trainer, at_once=32, games=200))
     assert scores[0] > 0.95 and scores[1] < 0.6
 
 
