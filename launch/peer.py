@@ -105,6 +105,7 @@ def ours(experiment: Experiment, game: str) -> Callable[[float], float]:
 
 
 def main(options: Options) -> None:
+    machine.prepare()  # As a binary does: before any thread starts.
     if options.work == "dqn":
         works = {"dqn": dqn.EXPERIMENT.override(hidden_units=1024), "dfdqn": dfdqn.EXPERIMENT}
         peers = [(games, False) for games in options.peer_games]

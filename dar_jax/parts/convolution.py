@@ -8,6 +8,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from dar_jax.core import STACK
@@ -18,7 +19,8 @@ _barrier = lax.optimization_barrier
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """`x` is [batch, height, width, in] and `kernel` is [size, size, in, out]."""
-    return (_by_patches if schedule.on_cpu() else _by_xla)(x, kernel, stride)
+    patched = schedule.on_cpu() and len(kernel) % stride == 0
+    return (_by_patches if patched else _by_xla)(x, kernel, stride)
 
 
 def convolve_pixels(pixels: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -85,8 +87,28 @@ def _forward(x: jax.Array, kernel: jax.Array, stride: int) -> tuple[jax.Array, _
 
 def _backward(stride: int, saved: _Saved, g: jax.Array) -> tuple[jax.Array, jax.Array]:
     x, kernel, patches = saved
-    (dx,) = jax.linear_transpose(lambda x: _by_xla(x, kernel, stride), x)(g)
-    return dx, _weight_gradient(patches, g.reshape(len(patches), -1)).reshape(kernel.shape)
+    rows = g.reshape(len(patches), -1)
+    d_patches = _barrier(rows @ _barrier(kernel.reshape(-1, kernel.shape[-1]).T))
+    dx = _overlay(d_patches.reshape(*g.shape[:3], *kernel.shape[:3]), stride)
+    # Rows and columns that no patch reached take no gradient.
+    dx = jnp.pad(dx, [(0, whole - part) for whole, part in zip(x.shape, dx.shape, strict=True)])
+    return _barrier(dx), _weight_gradient(patches, rows).reshape(kernel.shape)
+
+
+def _overlay(patches: jax.Array, stride: int) -> jax.Array:
+    """Sums patches [batch, down, across, size, size, in] at their places in an image.
+
+    `stride` must divide `size`. Each square of that side in a patch then tiles the image.
+    """
+    batch, down, across, size, _, channels = patches.shape
+    n = size // stride
+    squares = patches.reshape(batch, down, across, n, stride, n, stride * channels)
+    tilings = (
+        jnp.pad(squares[:, :, :, i, :, j], [(0, 0), (i, n - 1 - i), (j, n - 1 - j), (0, 0), (0, 0)])
+        for i, j in np.ndindex(n, n)
+    )
+    image = functools.reduce(jnp.add, tilings).swapaxes(2, 3)
+    return image.reshape(batch, stride * (down + n - 1), stride * (across + n - 1), channels)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))

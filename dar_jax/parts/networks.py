@@ -86,7 +86,9 @@ class Dense(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         fan_in = x.shape[-1]
         kernel, bias = _weights(self, self.scheme, (self.units, fan_in), fan_in, self.units)
-        return x @ kernel.T + bias
+        # The barrier keeps the kernel as the left operand, which XLA reads where it lies.
+        y = jax.lax.optimization_barrier(jnp.tensordot(kernel, x, (1, -1)))
+        return jnp.moveaxis(y, 0, -1) + bias
 
 
 class Conv(nn.Module):

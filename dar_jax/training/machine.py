@@ -8,6 +8,7 @@ import platform
 import re
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import numpy as np
 from dar_jax.core import UserError
 
 _LIBRARIES = ("dar_jax", "jax", "jaxlib", "flax", "optax", "chex", "envpool", "numpy")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -3, -4, -8
 
 
 def keep_scratch_memory() -> None:
@@ -29,6 +30,12 @@ def keep_scratch_memory() -> None:
     if not libc.mallopt(_M_MMAP_THRESHOLD, 2**30):
         libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_ARENA_MAX, 1)
+    # Threads that began earlier, as a notebook's do, have arenas of their own, which XLA's threads
+    # would share. Padding stops those from shrinking. They still cannot keep a block of over 64 MB,
+    # so the caller's thread, which has the main arena, runs the programs.
+    if threading.active_count() > 1:
+        libc.mallopt(_M_TOP_PAD, 2**26)
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
     # NumPy asks for huge pages under a large array, and the heap keeps them once it is freed.
     np.empty(2**29, np.uint8)
 
