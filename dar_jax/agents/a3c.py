@@ -10,9 +10,9 @@ import numpy as np
 import optax
 
 from dar_jax.core import Array, Decision, Metrics, Observation, Play, Policy, Rollout, Spec, Tree
-from dar_jax.parts import optimizers, returns
+from dar_jax.parts import optimizers, returns, reuse
 from dar_jax.parts.exploration import epsilon_greedy, make_policy
-from dar_jax.parts.networks import NetworkSettings, blank_pixels, forward
+from dar_jax.parts.networks import NetworkSettings, blank_pixels
 from dar_jax.parts.recurrent import ActorCritic, Memory, blank_memory
 from dar_jax.parts.repeats import RepeatSpace
 from dar_jax.parts.schedule import compiled, in_place, once
@@ -100,6 +100,7 @@ class Segment(NamedTuple):
     memory: Memory
     pixels: Array
     first: Array
+    layers: reuse.Layers  # From acting, so they hold only until the parameters change.
     output: Array
     target: jax.Array
     cut: jax.Array
@@ -151,8 +152,8 @@ class A3c:
 
     def _look(self, params: Tree, memory: Memory, observation: Observation) -> Tree:
         pixels, first = observation.pixels[:, None], observation.first[:, None]
-        outputs, memory = forward(self.network, params, pixels, first, memory)
-        return jax.tree.map(lambda x: x[:, 0], outputs), memory
+        (outputs, memory), layers = reuse.record(self.network, params, pixels, first, memory)
+        return *jax.tree.map(lambda x: x[:, 0], outputs), memory, layers
 
     @compiled
     def act(
@@ -163,9 +164,9 @@ class A3c:
             output = self.heads.sample(sample_key, logits, policy.params["clock"])
             return epsilon_greedy(explore_key, output, self.space.size, policy.epsilon)
 
-        (logits, value), carry = self._look(policy.params["network"], carry, observation)
+        logits, value, carry, layers = self._look(policy.params["network"], carry, observation)
         output = jax.vmap(choose)(jax.random.split(key, len(value)), logits)
-        return self.space.decision(output, extras=value), carry
+        return self.space.decision(output, extras=(value, layers)), carry
 
     def rehearse(self, state: State) -> State:
         return state
@@ -181,13 +182,13 @@ class A3c:
     def segments(self, params: Tree, rollout: Rollout) -> Segment:
         """Every worker's rollout with its n-step returns."""
         observation, decision, outcome = returns.by_game(rollout)
-        (_, last), _ = self._look(params, rollout.final_carry, rollout.final)
-        values = jnp.concatenate([decision.extras, last[:, None]], axis=1)
+        _, last, *_ = self._look(params, rollout.final_carry, rollout.final)
+        values, layers = decision.extras
+        values = jnp.concatenate([values, last[:, None]], axis=1)
         f = returns.feedback(outcome, self.settings, self.spec)
         target = jax.vmap(returns.lambda_returns, (0, 0, None))(f, values, 1.0)
-        return Segment(
-            rollout.carry, observation.pixels, observation.first, decision.output, target, f.cut
-        )
+        pixels, first, _ = observation
+        return Segment(rollout.carry, pixels, first, layers, decision.output, target, f.cut)
 
     def loss(self, params: Tree, segments: Segment, clock: Array) -> jax.Array:
         """Summed over each worker's rollout, and averaged over the workers."""
@@ -200,8 +201,8 @@ class A3c:
             )
             return self.settings.value_weight * advantage**2 - actor
 
-        memory, pixels, first, output, target, cut = segments
-        (logits, values), _ = forward(self.network, params, pixels, first, memory)
+        memory, pixels, first, layers, output, target, cut = segments
+        (logits, values), _ = reuse.replay(self.network, params, layers, pixels, first, memory)
         return (
             jnp.where(cut, 0, jax.vmap(jax.vmap(one))(logits, values, output, target)).sum(1).mean()
         )

@@ -6,10 +6,11 @@ from typing import Any
 
 import jax
 import jax.extend
+from jax.interpreters import partial_eval
 
 
 def count_flops(function: Callable[..., Any], *args: Any) -> float:
-    """Counted from the program, as XLA's own estimate leaves out its fused library calls."""
+    """Counted from the live program, as XLA's own estimate leaves out its fused library calls."""
 
     def in_jaxpr(jaxpr: Any) -> float:
         total = 0.0
@@ -32,4 +33,5 @@ def count_flops(function: Callable[..., Any], *args: Any) -> float:
             total += inner * params.get("length", 1)
         return total
 
-    return in_jaxpr(jax.make_jaxpr(function)(*args).jaxpr)
+    whole = jax.make_jaxpr(function)(*args).jaxpr
+    return in_jaxpr(partial_eval.dce_jaxpr(whole, [True] * len(whole.outvars))[0])

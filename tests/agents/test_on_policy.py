@@ -88,7 +88,7 @@ def test_the_lstm_learns_from_the_states_that_it_acted_with(monkeypatch):
         (_, values), memory = forward(
             trainer.agent.network, params, segments.pixels, segments.first, segments.memory
         )
-        acted = np.stack([t.decision.extras for t in rollout.transitions], 1)
+        acted = np.stack([t.decision.extras[0] for t in rollout.transitions], 1)
         np.testing.assert_allclose(values, acted, atol=1e-6)
         np.testing.assert_allclose(memory, rollout.final_carry, atol=1e-6)
         ends += segments.first[:, 1:].sum()

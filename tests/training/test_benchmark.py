@@ -35,7 +35,7 @@ def test_flops_equal_a_count_by_hand(cpu, monkeypatch):
     layers = [400 * 256 * 32, 81 * 512 * 64, 49 * 576 * 64, 3136 * 1024, 1024 * 18]
     values = functools.partial(forward, q.rule.network)
     assert count_flops(lambda p: values(p, pixels), params) == 2 * 32 * sum(layers)
-    gradient = count_flops(jax.grad(lambda p: values(p, pixels).sum()), params)
+    gradient = count_flops(jax.value_and_grad(lambda p: values(p, pixels).sum()), params)
     assert gradient == 2 * 32 * (3 * sum(layers) - layers[0])
 
 
