@@ -22,7 +22,7 @@ MAX_COUNT = 2_000_000_000
 """Decisions and updates are counted in int32 on the device."""
 
 MAX_TRACE_DECISIONS = 2048
-"""Trace viewers drop what lies past a million events."""
+"""About a million events for DQN; a longer trace is slow to write and to open."""
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 

@@ -1,6 +1,7 @@
 """XLA profiles of a window of training."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from dar_jax.training.trainer import Trainer
 def trace(trainer: Trainer, folder: Path) -> Iterator[None]:
     """Records the device's operations and the loop's phases, for XProf and Perfetto."""
     options = jax.profiler.ProfileOptions()
-    # Python's own calls would soon fill the million events that a trace viewer is given.
-    options.python_tracer_level = 0
+    options.python_tracer_level = 0  # Python's own calls would outnumber the operations.
+    # Otherwise the Perfetto file silently ends at a million events.
+    os.environ["TF_PROFILER_TRACE_VIEWER_MAX_EVENTS"] = str(2**31)
     trainer.settle()
     with jax.profiler.trace(folder, create_perfetto_trace=True, profiler_options=options):
         yield

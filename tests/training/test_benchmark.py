@@ -39,7 +39,10 @@ def test_flops_equal_a_count_by_hand(cpu, monkeypatch):
     assert gradient == 2 * 32 * (3 * sum(layers) - layers[0])
 
 
-def test_the_figures_agree_with_each_other_and_the_trace_holds_every_decision(tmp_path, capsys):
+def test_the_figures_agree_with_each_other_and_the_trace_holds_every_decision(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv("TF_PROFILER_TRACE_VIEWER_MAX_EVENTS", "50")  # Stands in for the million.
     options = benchmark.Options(
         preset="quick",
         seconds=0.05,
