@@ -25,6 +25,7 @@ class Options(Settings):
         choices=("agent", "recorded"),
     )
     episodes: int = setting(16, "The agent's games.", low=1, high=1000)
+    levels: int | None = setting(None, "Cluster only the first so many levels.", low=1)
     clusters: int | None = setting(None, "By default, one per level that was seen.", low=1, high=20)
     reach: int = setting(
         2, "Neighbours on each side that vote on a state's cluster.", low=0, high=100
@@ -39,6 +40,8 @@ def main(options: Options) -> None:
         )
     scorer = Scorer(run, "last", options.episodes)
     played = (clusters.recorded_play if options.play == "recorded" else clusters.own_play)(scorer)
+    if options.levels:
+        played = clusters.first_levels(played, options.levels)
     accuracies, tsne = clusters.analyse(played, options.clusters, options.reach)
     with archive.replacing(run.path / clusters.FILE) as file:
         np.savez(file, allow_pickle=False, **tsne)

@@ -11,6 +11,7 @@ import pytest
 import dar_jax
 import experiments
 from dar_jax.analysis import report, runs, video
+from dar_jax.envs import qbert
 from dar_jax.training.benchmark import Benchmark
 from dar_jax.training.scoring import Scorer
 from tests.support import run
@@ -144,4 +145,7 @@ def test_the_command_line_from_training_to_the_clusters(tmp_path):
     assert np.ptp(picture[:420], axis=2).max() > 80 and picture[420:].max() > 200
     result = run("experiments.clusters", f"--workdir={folder}", "--episodes=2", "--clusters=2")
     assert json.loads(result.stdout.splitlines()[-1])["commonest_level_accuracy"] == 1
+    result = run("experiments.clusters", f"--workdir={folder}", "--play=recorded", "--levels=2")
+    summary, changes = json.loads(result.stdout.splitlines()[-1]), qbert.recorded_game()[1]
+    assert summary["levels"] == 2 and summary["states"] == changes[1]["tick"]
     assert "figure6-1" in report.write(runs.load(folder), folder / "report").read_text()

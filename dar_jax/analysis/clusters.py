@@ -56,6 +56,10 @@ def recorded_play(scorer: Scorer) -> Played:
     return [(points, np.concatenate([screen.level for screen in screens]))]
 
 
+def first_levels(played: Played, count: int) -> Played:
+    return [(points[level < count], level[level < count]) for points, level in played]
+
+
 def analyse(played: Played, k: int | None, reach: int) -> tuple[Metrics, dict[str, np.ndarray]]:
     """The accuracies, and the t-SNE map. By default there is one cluster per level seen."""
     from sklearn.manifold import TSNE
