@@ -15,7 +15,7 @@ from dar_jax import Run
 from dar_jax.parts.replay import Entry
 from dar_jax.settings import Settings, setting
 from dar_jax.training import cli, machine
-from dar_jax.training.benchmark import Benchmark, peak_memory_bytes
+from dar_jax.training.benchmark import Benchmark, in_turns, peak_memory_bytes
 from experiments import dfdqn
 
 
@@ -43,9 +43,7 @@ def main(options: Options) -> None:
     experiment = dfdqn.EXPERIMENT.override(game="Alien", replay_capacity=options.replay_capacity)
     full, small = Benchmark(experiment), Benchmark(experiment.override(replay_capacity=10_000))
     noise, trainer = fill(full), full.trainer
-    rates = np.median(
-        [[b.train(options.seconds)["decisions_per_s"] for b in (full, small)] for _ in range(3)], 0
-    )
+    rates = [each["decisions_per_s"] for each in in_turns((full, small), options.seconds)]
     with tempfile.TemporaryDirectory(dir=cli.output_folder(options.workdir)) as folder:
         run, start = Run(folder), time.perf_counter()
         run.save(trainer.progress, trainer.state, trainer.agent.policy(trainer.state, False), None)

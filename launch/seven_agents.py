@@ -14,7 +14,7 @@ from dar_jax.envs.atari import Atari, AtariEmulator
 from dar_jax.envs.repeat import Tick
 from dar_jax.settings import Settings, setting
 from dar_jax.training import cli, machine
-from dar_jax.training.benchmark import Benchmark
+from dar_jax.training.benchmark import Benchmark, in_turns
 from experiments import qbert_dqn, qbert_levels
 
 
@@ -44,13 +44,13 @@ def main(options: Options) -> None:
         )
         for name, module in (("one", qbert_dqn), ("seven", qbert_levels))
     }
-    rounds = [{name: b.train(options.seconds) for name, b in benchmarks.items()} for _ in range(3)]
+    medians = in_turns(list(benchmarks.values()), options.seconds)
     results = {
         name: {
-            **{rate: float(np.median([r[name][rate] for r in rounds])) for rate in rounds[0][name]},
+            **rates,
             "state_bytes": sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(b.trainer.state)),
         }
-        for name, b in benchmarks.items()
+        for (name, b), rates in zip(benchmarks.items(), medians, strict=True)
     }
     print(json.dumps(results | machine.describe()))
 

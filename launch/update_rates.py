@@ -3,19 +3,16 @@
 python launch/update_rates.py
 """
 
-import statistics
-
 import experiments
-from dar_jax.training.benchmark import Benchmark
+from dar_jax.training.benchmark import Benchmark, in_turns
 
 NAMES = ("dfdqn", "embedded_dqn", "interruptible", "temporl")
-SECONDS, ROUNDS = 1.5, 3
+SECONDS = 1.5
 
 if __name__ == "__main__":
     benchmarks = [
         Benchmark(experiments.find(name).override(game="Seaquest", num_envs=16)) for name in NAMES
     ]
-    rounds = [[b.train(SECONDS)["updates_per_s"] for b in benchmarks] for _ in range(ROUNDS)]
-    rates = [statistics.median(each) for each in zip(*rounds, strict=True)]
+    rates = [each["updates_per_s"] for each in in_turns(benchmarks, SECONDS)]
     for name, rate in zip(NAMES, rates, strict=True):
         print(f"{name:<15}{rate:6.1f} updates/s, {rate / rates[0]:.0%} of DFDQN's")

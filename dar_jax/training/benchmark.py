@@ -4,7 +4,7 @@ import functools
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -161,6 +161,15 @@ class Benchmark:
             ),
             **machine.describe(),
         }
+
+
+def in_turns(benchmarks: Sequence[Benchmark], seconds: float) -> list[dict[str, float]]:
+    """Each one's median rates over three turns, so that noise falls on all alike."""
+    rounds = [[benchmark.train(seconds) for benchmark in benchmarks] for _ in range(3)]
+    return [
+        {name: float(np.median([turn[name] for turn in turns])) for name in turns[0]}
+        for turns in zip(*rounds, strict=True)
+    ]
 
 
 def _repeat_for(seconds: float, work: Callable[[], object]) -> tuple[int, float]:
