@@ -50,6 +50,10 @@ PLOTS = {
     "ten_minutes": Plot(
         "dfpqn --preset=quick --sticky_actions=0.25 --max_minutes=10", "train_seconds"
     ),
+    "dopamine": Plot("dqn --preset=dopamine", "frames", "train_score", None),
+    "levels": Plot(
+        "The second paper's experiments, --preset=quick", "decisions", "train_score", None
+    ),
 }
 
 
