@@ -102,9 +102,9 @@ def scores(study: str) -> pd.DataFrame:
 
 def draw(study: str, plot: Plot) -> None:
     games, (x_label, scale) = list(read(study).groupby("game")), AXES[plot.x]
-    key = f"Solid: {SCORES[plot.solid]}" + (
-        f". Dotted: {SCORES[plot.dotted]}" if plot.dotted else ""
-    )
+    key = f"Scores in {SCORES[plot.solid]}"
+    if plot.dotted:
+        key += f", and dotted, in {SCORES[plot.dotted]}"
     figure, (row,) = new_figure(f"{plot.title}\n{key}", 1, len(games))
     for axes, (game, epochs) in zip(row, games, strict=True):
         for index, (agent, seeds) in enumerate(epochs.groupby("agent")):
