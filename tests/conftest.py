@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import hypothesis
+import pytest
 
 # Set before JAX starts, and inherited by the binaries that tests launch.
 os.environ.setdefault("XDG_CACHE_HOME", str(Path(__file__).parent.parent / ".pytest_cache"))
@@ -13,3 +14,8 @@ from dar_jax.training import machine
 machine.prepare()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_compiled_code():
+    machine.prepare()

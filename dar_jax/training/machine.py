@@ -19,6 +19,7 @@ import numpy as np
 from dar_jax.core import UserError
 
 _LIBRARIES = ("dar_jax", "jax", "jaxlib", "flax", "optax", "chex", "envpool", "numpy")
+_MAPPING_LIMIT = Path("/proc/sys/vm/max_map_count")
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -3, -4, -8
 
 
@@ -40,8 +41,19 @@ def keep_scratch_memory() -> None:
     np.empty(2**29, np.uint8)
 
 
-@functools.cache
 def prepare() -> None:
+    _configure()
+    if _MAPPING_LIMIT.exists() and mappings() > int(_MAPPING_LIMIT.read_text()) // 2:
+        # Each experiment's compiled code takes hundreds of mappings, and XLA crashes at the limit.
+        jax.clear_caches()
+
+
+def mappings() -> int:
+    return Path("/proc/self/maps").read_bytes().count(b"\n")
+
+
+@functools.cache
+def _configure() -> None:
     if platform.libc_ver()[0] == "glibc":
         keep_scratch_memory()
     if (
