@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from dar_jax import Run
-from dar_jax.analysis import runs
+from dar_jax.analysis import runs, tables
 from dar_jax.analysis.figures import AXES, new_figure
 from dar_jax.settings import Settings, setting
 from dar_jax.training import cli
@@ -92,12 +92,8 @@ def scores(study: str) -> pd.DataFrame:
                 "thousand frames": last["frames"] / 1000,
             }
         )
-
-    def spread(values: pd.Series) -> str:
-        ends = f" ({values.min():,.0f} to {values.max():,.0f})" if len(values) > 1 else ""
-        return f"{values.mean():,.0f}{ends}"
-
-    return pd.DataFrame(rows).dropna(axis=1, how="all").groupby(["game", "agent"]).agg(spread)
+    by_agent = pd.DataFrame(rows).dropna(axis=1, how="all").groupby(["game", "agent"])
+    return by_agent.agg(tables.mean_and_range, digits=0)
 
 
 def draw(study: str, plot: Plot) -> None:
@@ -115,7 +111,7 @@ def draw(study: str, plot: Plot) -> None:
                     axes.plot(x, curve[plot.dotted], ":", **style)
             line.set_label(agent)
         axes.set(title=game, xlabel=x_label, ylim=0)
-        if index:
+        if epochs["agent"].nunique() > 1:
             axes.legend(fontsize=7)
     row[0].set_ylabel("Score")
     figure.savefig(DOCS / f"{study}.png")

@@ -37,6 +37,12 @@ def _number(value: float, digits: int = 1) -> str:
     return "-" if pd.isna(value) else f"{value:,.{digits}f}"
 
 
+def mean_and_range(values: pd.Series, digits: int = 1) -> str:
+    known = values.dropna()
+    mean, low, high = (_number(x, digits) for x in (known.mean(), known.min(), known.max()))
+    return f"{mean} ({low} to {high})" if len(known) > 1 else mean
+
+
 def _interval(estimate: statistics.Estimate) -> str:
     bounds = (
         "no interval" if np.isnan(estimate.low) else f"{estimate.low:.3f} to {estimate.high:.3f}"
@@ -48,13 +54,12 @@ def _summaries(runs: pd.DataFrame, values: pd.Series) -> Iterator[dict[str, str]
     """A row for each arm's finished runs on a game, and one for each unfinished run."""
     apart = runs["run"].where(runs["status"] != "finished", "")
     for _, group in runs.groupby([runs["game"], runs["arm"], apart]):
-        first, known = group.iloc[0], values[group.index].dropna()
-        spread = f" ({_number(known.min())} to {_number(known.max())})" if len(known) > 1 else ""
+        first = group.iloc[0]
         unfinished = f"{first.status} at {first.decisions:,} decisions"
         yield {
             "Game": first.game,
             "Agent": first.agent,
-            "Ours": _number(known.mean()) + spread,
+            "Ours": mean_and_range(values[group.index]),
             "Runs": str(len(group)) if first.status == "finished" else unfinished,
             "Budget": first.budget,
             "Protocol": first.protocol,
