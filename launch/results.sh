@@ -8,7 +8,8 @@ if ! grep -qxF -- "$study" <<<"${studies// /$'\n'}"; then
   exit 2
 fi
 shift
-WORKDIR=${WORKDIR:-runs/$study}
+# `why` adds to the runs of `repeats`, so that those which they share are trained once.
+WORKDIR=${WORKDIR:-runs/${study/why/repeats}}
 games=Seaquest,SpaceInvaders,Alien,Enduro,Qbert
 paper_rule=(--preset=quick --discount_per=decision)
 pqn_budget=(--total_decisions=300000 --epoch_decisions=50000)
@@ -30,11 +31,12 @@ repeats() {
     -- "${paper_rule[@]}" "${pqn_budget[@]}"
 }
 
+# Seeds 0 and 1 are left out where DQN's `quick` meets Alien, since it was tuned on them.
 paper_agents() {
-  sweep --experiments=dqn,dfdqn,a3c,dfa3c --games=Seaquest,Alien --seeds=0,1 "$@" \
+  sweep --experiments=dqn,dfdqn,a3c,dfa3c --games=Seaquest,Alien --seeds=2,3 "$@" \
     -- "${paper_rule[@]}"
   # `quick` makes DQN as wide as DFDQN, like the paper's control. Its plain DQN is half as wide.
-  sweep --experiments=dqn --games=Seaquest,Alien --seeds=0,1 "$@" \
+  sweep --experiments=dqn --games=Seaquest,Alien --seeds=2,3 "$@" \
     -- "${paper_rule[@]}" --hidden_units=128
 }
 
@@ -49,7 +51,7 @@ levels() {
   local budget=(--preset=quick --total_decisions=500000 --final_eval_games=32)
   sweep --experiments=qbert_dqn,qbert_recolor,qbert_levels,qbert_freeze "$@" -- "${budget[@]}"
   sweep --experiments=multilevel --vary=stagnation_epochs=0/1 "$@" -- "${budget[@]}"
-  sweep --experiments=dfdqn,multilevel --games=Alien "$@" -- "${budget[@]}" \
+  sweep --experiments=dfdqn,multilevel --games=Alien --seeds=2 "$@" -- "${budget[@]}" \
     --epoch_decisions=50000 --eval_decisions=2000 --eval_epsilon=0.05 --extra_eval_epsilons=0,0.05
 }
 

@@ -36,7 +36,7 @@ def _colour(index: int) -> Any:
     return mpl.colormaps["tab20"]((2 * index + index // 10) % 20)
 
 
-def _band(
+def band(
     axes: Axes, runs: Sequence[pd.DataFrame], x: str, y: str, scale: float = 1, **style: Any
 ) -> None:
     """The mean of the runs and their range, over the span that all of them cover."""
@@ -99,7 +99,7 @@ def learning_curves(results: Results, game: str) -> Figure:
     for axes, (x, (name, scale)) in zip(row, AXES.items(), strict=True):
         for first, curves, style in lines:
             if not (x == "decisions" and first.looks_every_tick):
-                _band(axes, curves, x, y, scale, **style)
+                band(axes, curves, x, y, scale, **style)
         axes.set_xlabel(name)
         axes.ticklabel_format(axis="x", scilimits=(-2, 4))
     row[0].set_ylabel("Evaluation score" if y == "eval_score" else "Training score")
@@ -131,7 +131,7 @@ def repeat_shares(results: Results, game: str, most: int = 4) -> Figure | None:
                 pd.DataFrame({"x": c["frames"], "y": s[:, i]})
                 for c, s in zip(curves, shares, strict=True)
             ]
-            _band(over_time, each, "x", "y", color=colour, label=f"{repeat} frames")
+            band(over_time, each, "x", "y", color=colour, label=f"{repeat} frames")
             by_action.bar(list(map(str, names)), counts[i], bottom=counts[:i].sum(0), color=colour)
         over_time.set(xlabel="Frames", ylabel="Share of choices", ylim=(-0.02, 1.02))
         over_time.set_title(textwrap.fill(style["label"], 75), fontsize=8, parse_math=False)
@@ -164,7 +164,7 @@ def beside_dqn(results: Results, experiment: str, game: str) -> Figure:
         column = f"eval_score_epsilon_{epsilon:g}"
         asked = any(column in curve and curve[column].notna().any() for curve in curves)
         if asked or f"eval_epsilon={epsilon}" in first.protocol.split():
-            _band(axes, curves, "epoch", column if asked else "eval_score", **style)
+            band(axes, curves, "epoch", column if asked else "eval_score", **style)
         axes.set(xlabel="Epoch", title=f"Epsilon {epsilon:g}")
     row[0].set_ylabel("Evaluation score")
     _legend(figure, [style for _, _, style in lines])

@@ -43,7 +43,7 @@ def mean_and_range(values: pd.Series, digits: int = 1) -> str:
     return f"{mean} ({low} to {high})" if len(known) > 1 else mean
 
 
-def _interval(estimate: statistics.Estimate) -> str:
+def interval(estimate: statistics.Estimate) -> str:
     bounds = (
         "no interval" if np.isnan(estimate.low) else f"{estimate.low:.3f} to {estimate.high:.3f}"
     )
@@ -114,7 +114,7 @@ def _aggregates(runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
             means.append(
                 {
                     "Agent": agent,
-                    "IQM": _interval(estimates[agent]),
+                    "IQM": interval(estimates[agent]),
                     "Games": games,
                     "Runs": str(count),
                     **context,
@@ -129,7 +129,7 @@ def _aggregates(runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
                     {
                         "A": a,
                         "B": b,
-                        "P(A beats B)": _interval(chance),
+                        "P(A beats B)": interval(chance),
                         "Games": ", ".join(shared),
                         **context,
                     }
