@@ -1,5 +1,6 @@
 """The studies of docs/results.md: which runs of docs/data each compares, and their scores."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,21 +120,17 @@ STUDIES = {
 
 def read(study: Study, data: Path = DATA) -> pd.DataFrame:
     """Every epoch of the study's runs, with its file, game, agent and seed."""
+    files = defaultdict(list)
+    for file in sorted((data / study.folder).glob("*.csv")):
+        name, game, _preset, seed, *changes = file.stem.split("-")
+        files[game, "-".join([name, *changes])].append((file, int(seed.removeprefix("seed"))))
     parts = [
-        pd.read_csv(file).assign(
-            file=file, game=game, agent=agent, seed=int(file.stem.split("-")[3][len("seed") :])
-        )
+        pd.read_csv(file).assign(file=file, game=game, agent=agent, seed=seed)
         for game in study.games
         for agent, key in study.agents.items()
-        for file in sorted((data / study.folder).glob(f"*-{game}-*.csv"))
-        if _key(file) == key
+        for file, seed in files[game, key]
     ]
     return pd.concat(parts) if parts else pd.DataFrame()
-
-
-def _key(file: Path) -> str:
-    name, _game, _preset, _seed, *changes = file.stem.split("-")
-    return "-".join([name, *changes])
 
 
 def scores(epochs: pd.DataFrame) -> pd.DataFrame:
