@@ -41,9 +41,9 @@ paper_agents() {
 }
 
 why() {
-  sweep --experiments=dfpqn --games=Seaquest,Alien --seeds=0,1,2 \
+  sweep --experiments=dfpqn --games=Seaquest,Alien --seeds=0,1 \
     --vary=discount_per=decision/frame "$@" -- --preset=quick "${pqn_budget[@]}"
-  sweep --experiments=pqn --games=Seaquest,Alien --seeds=0,1,2 \
+  sweep --experiments=pqn --games=Seaquest,Alien --seeds=0,1 \
     --vary=exploration=epsilon/ez "$@" -- "${paper_rule[@]}" "${pqn_budget[@]}"
 }
 

@@ -28,6 +28,8 @@ class Study(NamedTuple):
     axes: tuple[str, ...] = ("decisions", "frames")
     solid: str = "eval_score"
     dotted: str | None = None
+    seeds: tuple[int, ...] | None = None
+    """Only these, for a study that borrows runs from one with more. By default, all."""
 
 
 FIVE_GAMES = ("Seaquest", "SpaceInvaders", "Alien", "Enduro", "Qbert")
@@ -85,6 +87,7 @@ STUDIES = {
             "PQN, repeat 4, ez-greedy": f"pqn-{PAPER_RULE}-exploration=ez",
         },
         TWO_GAMES,
+        seeds=(0, 1),
     ),
     "paper_dqn": Study(
         f"DFDQN and DQN, --preset=quick --{PAPER_RULE}",
@@ -129,6 +132,7 @@ def read(study: Study, data: Path = DATA) -> pd.DataFrame:
         for game in study.games
         for agent, key in study.agents.items()
         for file, seed in files[game, key]
+        if study.seeds is None or seed in study.seeds
     ]
     return pd.concat(parts) if parts else pd.DataFrame()
 

@@ -38,6 +38,11 @@ def test_agents_are_compared_on_the_games_that_all_played(runs):
     assert float(fixed["IQM, equal frames"].split()[0]) == round((500 - 227.8) / 6899.9, 3)
 
 
+def test_a_study_with_fewer_seeds_leaves_out_the_others(runs, tmp_path):
+    fewer = studies.scores(studies.read(STUDY._replace(seeds=(1,)), tmp_path))
+    assert fewer["evaluation"].tolist() == [700, 500]
+
+
 def test_every_recorded_run_is_in_a_study():
     used = {file for study in STUDIES.values() for file in studies.read(study).get("file", ())}
     assert used == set(studies.DATA.glob("*/*.csv"))
