@@ -1,8 +1,8 @@
 """Agents that learn how long to repeat an action on Atari."""
 
 from dar_jax.core import UserError
-from dar_jax.training.experiment import Experiment
-from dar_jax.training.folder import Run
-from dar_jax.training.loop import epochs, train
+from dar_jax.experiment import Experiment
+from dar_jax.storage.folder import Run
+from dar_jax.training.loop import epochs, train, train_together
 
-__all__ = ["Experiment", "Run", "UserError", "epochs", "train"]
+__all__ = ["Experiment", "Run", "UserError", "epochs", "train", "train_together"]

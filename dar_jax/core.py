@@ -1,4 +1,4 @@
-"""The data that passes between games, agents and the loop, and the protocols that they follow.
+"""The data that passes between games, agents and the loop.
 
 A frame is one emulator frame, a tick is one emulator call, and a decision is one choice of
 (action, repeat). Repeats are counted in frames. Arrays have one row per game.
@@ -6,7 +6,7 @@ A frame is one emulator frame, a tick is one emulator call, and a decision is on
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 Array = jax.Array | np.ndarray
 Tree = Any
 Metrics = dict[str, Any]
+Extras = TypeVar("Extras")
 
 STACK = 4
 """Decision frames in one observation."""
@@ -26,22 +27,24 @@ class UserError(Exception):
     """A fault that the user can mend. Binaries print its message without a traceback."""
 
 
-class Scenery(Protocol):
-    def mean_frame(self) -> np.ndarray:
-        """What the game shows on average under random play."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """What an agent must know of its games and its run before it starts."""
+    """What an agent must know of its games before it starts."""
 
     num_envs: int
     num_actions: int
     frame_shape: tuple[int, int]
     tick_frames: int
     life_is_terminal: bool
-    horizon_decisions: int
-    scenery: Scenery
+    mean_frame: bytes | None = dataclasses.field(default=None, repr=False)
+    """What random play shows on average, for a torso that starts from it."""
+
+
+class Clock(NamedTuple):
+    """How far training has come. Every schedule is a function of it."""
+
+    decisions: Array  # int32
+    progress: Array  # float32: the share spent of the budget's nearest limit, from 0 to 1
 
 
 class Screen(NamedTuple):
@@ -50,6 +53,7 @@ class Screen(NamedTuple):
     frame: Array  # uint8 [games, height, width]
     first: Array  # bool [games]: a new game
     level: Array  # int32 [games]: 0 where the game's levels are not known
+    new_life: Array  # bool [games]: a new game, or a new life where a lost one is terminal
 
 
 class Outcome(NamedTuple):
@@ -59,7 +63,7 @@ class Outcome(NamedTuple):
     frames: Array  # int32 [games]: frames run
     life_lost: Array
     game_over: Array
-    truncated: Array  # The time limit ended a game that was not over.
+    truncated: Array  # A time limit ended a game that was not over.
 
 
 class Observation(NamedTuple):
@@ -68,15 +72,16 @@ class Observation(NamedTuple):
     pixels: Array  # uint8 [games, STACK, height, width], oldest first
     first: Array
     level: Array
+    new_life: Array
 
 
-class Decision(NamedTuple):
+class Decision(NamedTuple, Generic[Extras]):
     """An agent's answer to an observation."""
 
     action: Array
     repeat: Array  # Frames to run before the agent looks again.
     output: Array  # The (action, repeat) pair chosen now, or -1 while an earlier choice goes on.
-    extras: Tree = ()  # Whatever `update` needs from acting time.
+    extras: Extras  # What learning needs from acting time.
 
 
 class Transition(NamedTuple):
@@ -95,9 +100,10 @@ class Rollout(NamedTuple):
 class Policy(NamedTuple):
     """All that acting needs."""
 
-    params: Tree
+    params: Tree  # Nested dicts.
     epsilon: Array  # The chance of a random choice; an ensemble has one per member.
     training: Array
+    clock: Clock  # The training that it has had.
 
 
 class Game(NamedTuple):
@@ -108,6 +114,8 @@ class Game(NamedTuple):
     frames: np.ndarray
     life_lost: np.ndarray
     level: np.ndarray
+    screen: np.ndarray  # A checksum of the frame that was seen.
+    stalled: np.ndarray  # The game was ended here, since nothing was happening.
     probed: Tree
 
     @property
@@ -116,6 +124,7 @@ class Game(NamedTuple):
 
 
 Probe = Callable[[Observation, Decision], Tree]
+"""A function of arrays. To give it parameters, wrap it in `jax.tree_util.Partial`."""
 
 
 class Play(Protocol):
@@ -129,39 +138,8 @@ class Env(Protocol):
 
     num_envs: int
 
-    def reset(self) -> Screen: ...
+    def reset(self, where: np.ndarray | None = None) -> Screen:
+        """Starts new games: everywhere, or only `where` a mask says."""
 
     def step(self, action: np.ndarray, repeat: np.ndarray) -> tuple[Outcome, Screen]:
         """A game that ends is reset in the same call. A repeat of 0 leaves a game as it is."""
-
-
-class Agent(Protocol):
-    """Pure functions over one state pytree. Those that return a state consume the one given."""
-
-    @property
-    def rollout_decisions(self) -> int:
-        """Decisions per game between calls of `update`."""
-
-    def init(self, key: jax.Array) -> Tree:
-        """All that is learned or counted, replay included."""
-
-    def initial_carry(self, num_envs: int) -> Tree:
-        """Per-game memory. `act` clears it where `observation.first` is set."""
-
-    def policy(self, state: Tree, training: bool) -> Policy: ...
-
-    def act(
-        self, policy: Policy, carry: Tree, observation: Observation, key: jax.Array
-    ) -> tuple[Decision, Tree]: ...
-
-    def rehearse(self, state: Tree) -> Tree:
-        """Learns from past experience. Dispatched before the emulators step, to overlap them."""
-
-    def update(self, state: Tree, rollout: Rollout) -> Tree:
-        """Takes in new experience."""
-
-    def adapt(self, state: Tree, epoch: int, play: Play) -> Tree:
-        """Runs after each epoch. `play` may be interrupted, so `state` must not be consumed."""
-
-    def metrics(self, state: Tree) -> Metrics:
-        """Values for the epoch's row, `updates` among them."""

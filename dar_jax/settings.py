@@ -1,22 +1,24 @@
 """Settings: frozen dataclasses whose fields carry their help text and their limits.
 
-Every value, typed on a command line or passed in a notebook, is parsed and checked here.
+Settings compose: a field may hold other settings, such as an agent's optimiser's. Each setting still
+has one flat name, which is its flag, its keyword and its attribute.
 """
 
 import dataclasses
-import decimal
-import difflib
 import functools
 import math
-import re
-import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import jax
 import numpy as np
 
-from dar_jax.core import BASE_FRAMES, Agent, Env, Spec, UserError
+from dar_jax.core import BASE_FRAMES, Env, Spec, UserError
+from dar_jax.parsing import parse
+
+if TYPE_CHECKING:
+    from dar_jax.agents.base import Agent
 
 MAX_COUNT = 2_000_000_000
 """Decisions and updates are counted in int32 on the device."""
@@ -24,7 +26,8 @@ MAX_COUNT = 2_000_000_000
 MAX_TRACE_DECISIONS = 2048
 """About a million events for DQN; a longer trace is slow to write and to open."""
 
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+LIMITS = {"total_decisions": "decisions", "total_frames": "frames", "max_minutes": "minutes"}
+"""The settings that make up a budget, and their units."""
 
 
 def setting(
@@ -36,85 +39,74 @@ def setting(
     choices: Sequence[str] = (),
     clean: Callable[[Any], Any] | None = None,
     learning: bool = True,
-    repeatable: bool = False,
+    repeated: bool = False,
 ) -> Any:
-    """Declares a field. `learning=False` marks one that may change when a run is resumed."""
+    """Declares a field.
+
+    `learning=False` marks one that may change when a run is resumed. `repeated` marks a list whose
+    flag is given once for each item.
+    """
     metadata = dict(help=help, low=low, high=high, choices=choices, clean=clean, learning=learning)
-    return dataclasses.field(default=default, metadata=metadata | {"repeatable": repeatable})
+    return dataclasses.field(default=default, metadata=metadata | {"repeated": repeated})
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
+@functools.cache
+def _kinds(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind)
 
 
-def show(value: Any) -> str:
-    """A value as it is typed in a flag."""
-    if isinstance(value, tuple | list):
-        return ",".join(map(show, value))
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
-
-
-def parse(name: str, value: Any, kind: Any, rules: Mapping[str, Any]) -> Any:
-    """Converts text or a Python value to `kind` within `rules`, or names what is wrong with it."""
-    try:
-        parsed = _convert(value, kind, rules)
-        return rules["clean"](parsed) if rules.get("clean") else parsed
-    except ValueError as error:
-        raise UserError(f"--{name}={show(value)}: {error}") from None
-
-
-def _convert(value: Any, kind: Any, rules: Mapping[str, Any]) -> Any:
-    text = str(value).strip()
-    if isinstance(kind, types.UnionType):
-        unset = text.lower() in ("", "none")
-        return None if unset else _convert(value, typing.get_args(kind)[0], rules)
-    if typing.get_origin(kind) is tuple:
-        listed = isinstance(value, Iterable) and not isinstance(value, str)
-        item_kind = typing.get_args(kind)[0]
-        # A name may hold spaces, so only numbers are also split at them.
-        pattern = r"[^,;\s][^,;]*" if item_kind is str else r"[^\s,;()\[\]]+"
-        items = value if listed else re.findall(pattern, text)
-        return tuple(_convert(item, item_kind, rules) for item in items)
-    if kind is bool:
-        if text.lower() not in _TRUTH:
-            raise ValueError("use true or false.")
-        return _TRUTH[text.lower()]
-    if kind is not str:
-        return _number(text, kind, rules.get("low"), rules.get("high"))
-    choices = rules.get("choices")
-    if choices and text.lower() not in choices:
-        raise ValueError(f"use one of {', '.join(choices)}.")
-    return text.lower() if choices else text
-
-
-def _number(text: str, kind: type, low: float | None, high: float | None) -> Any:
-    if kind is int and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
-        text = text.replace(",", "")
-    try:
-        number = decimal.Decimal(text)
-        finite = math.isfinite(number)
-    except (decimal.InvalidOperation, ValueError):
-        finite = False
-    if not finite or (kind is int and number != number.to_integral_value()):
-        raise ValueError("use a whole number." if kind is int else "use a finite number.")
-    value = kind(number)
-    if low is not None and value < low:
-        raise ValueError(f"use at least {low:,}.")
-    if high is not None and value > high:
-        raise ValueError(f"use at most {high:,}.")
-    return value
+class _FlatKeywords(type):
+    def __call__(cls, **values: Any) -> Any:
+        """A keyword may name a setting of a part."""
+        own = {name: values.pop(name) for name in _kinds(cls) if name in values}
+        settings = super().__call__(**own)
+        return settings.replace(**values) if values else settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Parses and checks its fields when it is made."""
+class Settings(metaclass=_FlatKeywords):
+    """Parses and checks its fields when it is made. A number may be a tracer, as under `vmap`."""
 
     def __post_init__(self) -> None:
-        kinds = typing.get_type_hints(type(self))
         for field in dataclasses.fields(self):
-            value = parse(field.name, getattr(self, field.name), kinds[field.name], field.metadata)
+            value = getattr(self, field.name)
+            if isinstance(value, Settings):
+                # A subclass may declare a part's setting again, to give it another default.
+                value = value.replace(**{k: v for k, v in vars(self).items() if k in value.fields()})
+            elif not isinstance(value, jax.core.Tracer):
+                value = parse(field.name, value, _kinds(type(self))[field.name], field.metadata)
             object.__setattr__(self, field.name, value)
+
+    def parts(self) -> dict[str, "Settings"]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Settings)}
+
+    def fields(self) -> dict[str, dataclasses.Field[Any]]:
+        """Every setting's declaration by its flat name."""
+        found, parts = {}, self.parts()
+        for field in dataclasses.fields(self):
+            found |= parts[field.name].fields() if field.name in parts else {field.name: field}
+        return found
+
+    def values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.fields()}
+
+    def replace(self, **values: Any) -> Self:
+        if not values:
+            return self
+        if unknown := sorted(values.keys() - self.fields().keys()):
+            raise TypeError(f"{type(self).__name__} has no setting {unknown[0]!r}")
+        changed = {name: value for name, value in values.items() if name in vars(self)}
+        for name, part in self.parts().items():
+            changed[name] = part.replace(**{k: values[k] for k in part.fields().keys() & values})
+        return dataclasses.replace(self, **changed)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            for part in () if name.startswith("_") else self.parts().values():
+                if hasattr(part, name):
+                    return getattr(part, name)
+            raise AttributeError(f"{type(self).__name__} has no setting {name!r}")
 
 
 def _distinct_repeats(repeats: tuple[int, ...]) -> tuple[int, ...]:
@@ -136,14 +128,14 @@ class RunSettings(Settings):
 
     seed: int = setting(0, "Seeds the agent and the games.", low=0, high=2**32 - 1)
     num_envs: int = setting(64, "Games played at once in training.", low=1, high=4096)
-    total_decisions: int = setting(
+    total_decisions: int | None = setting(
         50_000_000, "Training budget in decisions.", low=1, high=MAX_COUNT, learning=False
     )
     total_frames: int | None = setting(
-        None, "Also stop after this many training frames.", low=1, learning=False
+        None, "Training budget in frames.", low=1, learning=False
     )
     max_minutes: float | None = setting(
-        None, "Also stop after this much training, summed over resumes.", low=1e-4, learning=False
+        None, "Training budget in minutes, summed over resumes.", low=1e-4, learning=False
     )
     epoch_decisions: int = setting(
         250_000, "Training decisions between evaluations.", low=1, learning=False
@@ -155,7 +147,7 @@ class RunSettings(Settings):
         learning=False,
     )
     final_eval_games: int = setting(
-        0, "If above 0, the last evaluation plays exactly this many games.", low=0, learning=False
+        0, "If above 0, the run's final score is over exactly this many games.", low=0, learning=False
     )
     extra_eval_epsilons: tuple[float, ...] = setting(
         (), "Also evaluate each epoch at these epsilons.", low=0, high=1, learning=False
@@ -170,6 +162,25 @@ class RunSettings(Settings):
     trace_decisions: int = setting(
         1024, "Decisions in that profile.", low=1, high=MAX_TRACE_DECISIONS, learning=False
     )
+    fast_kernels: bool = setting(
+        True, "On CPU, use our convolutions, which lack forward-mode derivatives.", learning=False
+    )
+
+    def limits(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in LIMITS}
+
+
+def share_spent(limits: Mapping[str, Any], totals: Mapping[str, Any]) -> float:
+    """The share used of the nearest limit. `totals` may be a metrics row."""
+    return max(
+        totals["decisions"] / (limits["total_decisions"] or MAX_COUNT),
+        totals["frames"] / (limits["total_frames"] or math.inf),
+        totals["train_seconds"] / (60 * (limits["max_minutes"] or math.inf)),
+    )
+
+
+def describe_budget(limits: Mapping[str, Any]) -> str:
+    return " or ".join(f"{limits[k]:,.12g} {unit}" for k, unit in LIMITS.items() if limits[k])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -180,6 +191,16 @@ class EnvSettings(Settings):
     life_is_terminal: bool = setting(
         True, "In training, a lost life ends the repeat and the return."
     )
+    stall_frames: int | None = setting(
+        None,
+        "Evaluation ends a game after this many frames without a reward, or after a tenth as many "
+        "without a new screen either.",
+        low=40,
+    )
+
+    def caveats(self) -> list[str]:
+        """What someone who chooses this game should know."""
+        return []
 
     def shapes(self) -> tuple[int, tuple[int, int]]:
         """The number of actions and the shape of a frame."""
@@ -189,18 +210,15 @@ class EnvSettings(Settings):
         """One game per seed."""
         raise NotImplementedError
 
-    def mean_frame(self) -> np.ndarray:
-        """The mean frame of the first ten seconds of random play."""
-        return _mean_frame(self)
-
 
 @functools.cache
-def _mean_frame(settings: EnvSettings) -> np.ndarray:
+def mean_frame(settings: EnvSettings) -> bytes:
+    """The mean frame of the first ten seconds of random play."""
     env, rng = settings.make((20,), range(4), training=False), np.random.default_rng(0)
     env.reset()
     actions = rng.integers(settings.shapes()[0], size=(30, env.num_envs))
     frames = [env.step(action, np.full(env.num_envs, 20))[1].frame for action in actions]
-    return np.concatenate(frames).mean(0, dtype=np.float32).round()
+    return np.concatenate(frames).mean(0, dtype=np.float32).round().astype(np.uint8).tobytes()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -232,13 +250,11 @@ class AgentSettings(Settings):
         """The repeats that the games are asked to run."""
         return (tick_frames(self.repeats),) if self.looks_every_tick else self.repeats
 
-    @property
-    def stops_learning_at_horizon(self) -> bool:
-        """Whether the learning rate falls to zero, so that the run cannot be extended."""
-        return False
-
     def check(self, run: RunSettings, env: EnvSettings) -> None:
         """Refuses settings that do not fit each other."""
+        for part in self.parts().values():
+            if hasattr(part, "check"):
+                part.check(run, env)
 
-    def build(self, spec: Spec) -> Agent:
+    def build(self, spec: Spec) -> "Agent":
         raise NotImplementedError

@@ -24,12 +24,13 @@ QUICK = dict(
     epoch_decisions=70_000,
     eval_decisions=3_000,
     final_eval_games=32,
+    stall_frames=18_000,
     checkpoint_seconds=120,
 )
 
 EXPERIMENT = Experiment(
     "a3c",
-    A3cSettings(torso="small", hidden_units=256),
+    A3cSettings().replace(torso="small", hidden_units=256),
     Atari(life_is_terminal=False),
     RunSettings(
         num_envs=8,

@@ -11,7 +11,7 @@ from experiments.dqn import QUICK
 
 EXPERIMENT = Experiment(
     "dfdqn",
-    DqnSettings(repeats=(4, 20), hidden_units=1024, epsilon_decisions=2_000_000),
+    DqnSettings().replace(repeats=(4, 20), hidden_units=1024, epsilon_decisions=2_000_000),
     Atari(),
     presets={"quick": QUICK},
 )

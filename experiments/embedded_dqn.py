@@ -9,7 +9,7 @@ from dar_jax.envs.atari import Atari
 from dar_jax.training import cli
 from experiments.dqn import QUICK
 
-AGENT = EmbeddedSettings(
+AGENT = EmbeddedSettings().replace(
     repeats=tuple(range(4, 33, 4)), hidden_units=1024, epsilon_decisions=2_000_000
 )
 

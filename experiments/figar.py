@@ -8,7 +8,7 @@ from dar_jax.agents.figar import FigarSettings
 from dar_jax.training import cli
 from experiments import a3c
 
-AGENT = FigarSettings(
+AGENT = FigarSettings().replace(
     repeats=tuple(range(4, 121, 4)),
     discount_per="frame",
     rollout_decisions=20,

@@ -22,6 +22,8 @@ QUICK = dict(
     final_rate_share=0.1,
     final_epsilon=0.01,
     epsilon_share=0.05,
+    eval_epsilon=0.01,
+    stall_frames=18_000,
     average_rollouts=20,
     total_decisions=600_000,
     epoch_decisions=100_000,
@@ -38,6 +40,8 @@ GPU = dict(
     final_rate_share=0.1,
     final_epsilon=0.005,
     epsilon_share=0.05,
+    eval_epsilon=0.01,
+    stall_frames=18_000,
     average_rollouts=10,
     total_decisions=10_000_000,
     epoch_decisions=500_000,
@@ -47,7 +51,7 @@ GPU = dict(
 
 EXPERIMENT = Experiment(
     "pqn",
-    PqnSettings(torso="nature_norm", final_epsilon=0.001, eval_epsilon=0),
+    PqnSettings().replace(torso="nature_norm", final_epsilon=0.001, eval_epsilon=0),
     Atari(),
     RunSettings(num_envs=128, epoch_decisions=1_000_000, eval_decisions=32_000),
     presets={"quick": QUICK, "gpu": GPU},

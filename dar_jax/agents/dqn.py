@@ -1,20 +1,22 @@
 """DQN (Mnih et al. 2015). With more than one repeat it is DFDQN (Lakshminarayanan et al. 2017)."""
 
 import dataclasses
+from collections.abc import Callable
 
 import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from dar_jax.agents.q_learner import Gather, QLearner, ReplaySettings
+from dar_jax.agents.base import Agent
+from dar_jax.agents.q_learner import Loss, QLearner, ReplaySettings, td_metrics
 from dar_jax.agents.replay_agent import ReplayAgent
-from dar_jax.core import Agent, Array, Decision, Observation, Policy, Spec, Tree
+from dar_jax.core import Array, Decision, Observation, Policy, Spec, Tree
 from dar_jax.parts import returns
 from dar_jax.parts.exploration import Explorer, Hold, no_hold
-from dar_jax.parts.networks import QNetwork, forward
+from dar_jax.parts.networks import forward
 from dar_jax.parts.repeats import RepeatSpace
-from dar_jax.parts.replay import Window
+from dar_jax.parts.replay import Batch, Kept, Window
 from dar_jax.settings import setting
 
 
@@ -23,18 +25,17 @@ class DqnSettings(ReplaySettings):
     return_decisions: int = setting(1, "Rewards in a target before it bootstraps.", low=1, high=100)
 
     def make_network(self, space: RepeatSpace, spec: Spec) -> nn.Module:
-        return QNetwork(self.make_torso(spec), space.size)
+        return self.network.make_q_network(spec, space.size)
 
     def build(self, spec: Spec) -> Agent:
         return ReplayAgent(QLearner(self, spec, Dqn(self, spec)))
 
 
-def td_error(q_tm1: jax.Array, window: Window, v_t: jax.Array) -> jax.Array:
-    """r + gamma v(s') - Q(s, a), with the window's rewards in place of r."""
-    chex.assert_rank([q_tm1, v_t], [1, 0])
-    entries = window.entries
-    reward, discount = returns.n_step(entries.reward, entries.discount, window.length)
-    return reward + discount * v_t - q_tm1[entries.output[0]]
+def n_step_target(window: Window, v_t: jax.Array) -> jax.Array:
+    """r + gamma v(s'), with the window's rewards in place of r."""
+    chex.assert_rank(v_t, 0)
+    reward, discount = returns.n_step(window.entries.reward, window.entries.discount, window.length)
+    return reward + discount * v_t
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,26 +59,31 @@ class Dqn:
     def choose(
         self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
     ) -> tuple[Decision, Hold]:
-        greedy = forward(self.network, policy.params, observation.pixels).argmax(-1)
-        return self.explore(greedy, policy, carry, observation.first, key)
+        greedy = self.greedy(policy.params, observation.pixels)
+        return self.explore(greedy, policy, carry, observation.new_life, key)
 
     def explore(
-        self, greedy: Array, policy: Policy, carry: Hold, first: Array, key: jax.Array
+        self, greedy: Array, policy: Policy, carry: Hold, new_life: Array, key: jax.Array
     ) -> tuple[Decision, Hold]:
-        explorer = Explorer(self.space, self.settings.exploration, self.spec.tick_frames)
-        output, carry = explorer.batch(key, greedy, carry, first, policy.epsilon, policy.training)
-        return self.space.decision(output, extras=(output, jnp.zeros_like(output))), carry
+        explorer = Explorer(self.space, self.settings.explorer.exploration, self.spec.tick_frames)
+        output, carry = explorer.batch(key, greedy, carry, new_life, policy)
+        return self.space.decision(output, Kept(output, jnp.zeros_like(output))), carry
 
-    def value(self, params: Tree, pixels: jax.Array) -> jax.Array:
+    def greedy(self, params: Tree, pixels: Array) -> jax.Array:
+        return forward(self.network, params, pixels).argmax(-1)
+
+    def value(self, params: Tree, pixels: Array) -> jax.Array:
         return forward(self.network, params, pixels).max(-1)
 
-    def losses(self, params: Tree, target: Tree, gather: Gather, key: jax.Array) -> jax.Array:
-        return self.losses_towards(params, gather, lambda s_t, _: self.value(target, s_t))
+    def losses(self, params: Tree, target: Tree, batch: Batch, key: jax.Array) -> Loss:
+        return self.losses_towards(params, batch, lambda s_t, _: self.value(target, s_t))
 
-    def losses_towards(self, params: Tree, gather: Gather, bootstrap: Gather) -> jax.Array:
+    def losses_towards(
+        self, params: Tree, batch: Batch, bootstrap: Callable[[jax.Array, Window], jax.Array]
+    ) -> Loss:
         """`bootstrap(s_t, window)` gives the value of the states after the windows."""
-        window = gather(lambda sample: sample.window(self.settings.return_decisions))
-        s_tm1 = gather(lambda sample: sample.pixels())
-        s_t = gather(lambda sample, n: sample.pixels(n), window.length)
-        q_tm1 = forward(self.network, params, s_tm1)
-        return self.settings.penalty(jax.vmap(td_error)(q_tm1, window, bootstrap(s_t, window)))
+        window = batch.window(self.settings.return_decisions)
+        target = jax.vmap(n_step_target)(window, bootstrap(batch.pixels(window.length), window))
+        q_tm1 = forward(self.network, params, batch.pixels())
+        chosen = q_tm1[jnp.arange(len(q_tm1)), window.entries.output[:, 0]]
+        return Loss(self.settings.penalty(target - chosen), td_metrics(chosen, target - chosen))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from dar_jax.agents.dqn import DqnSettings
 from dar_jax.core import Spec
-from dar_jax.parts.networks import Dense, Torso
+from dar_jax.parts.networks import Dense
 from dar_jax.parts.repeats import RepeatSpace
 from dar_jax.settings import setting
 
@@ -18,7 +18,7 @@ class EmbeddedSettings(DqnSettings):
     embedding_units: int = setting(32, "Width of each embedding.", low=1, high=1024)
 
     def make_network(self, space: RepeatSpace, spec: Spec) -> nn.Module:
-        return EmbeddedQ(self.make_torso(spec), space, self.embedding_units)
+        return EmbeddedQ(self.network.make_torso(spec), space, self.embedding_units)
 
 
 class EmbeddedQ(nn.Module):
@@ -28,7 +28,7 @@ class EmbeddedQ(nn.Module):
     repeats of an action and the actions of a repeat; the last lets the best repeat depend on both.
     """
 
-    torso: Torso
+    torso: nn.Module
     space: RepeatSpace
     units: int
 

@@ -1,28 +1,41 @@
 """Several DQNs that share one replay. Each state has one owner, which plays and learns it."""
 
+import abc
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from dar_jax.agents.dqn import Dqn, DqnSettings
-from dar_jax.agents.q_learner import Gather, Learner, QLearner
-from dar_jax.core import Array, Decision, Game, Metrics, Observation, Policy, Spec, Transition, Tree
-from dar_jax.parts.exploration import Hold, make_policy
-from dar_jax.parts.networks import forward
-from dar_jax.parts.replay import Ring, Window
-from dar_jax.parts.schedule import compiled
+from dar_jax.agents.q_learner import Learner, Loss, QLearner, Targets, inherit
+from dar_jax.agents.replay_agent import Duties, OffPolicyAgent
+from dar_jax.core import (
+    Array,
+    Clock,
+    Decision,
+    Game,
+    Metrics,
+    Observation,
+    Play,
+    Policy,
+    Spec,
+    Transition,
+    Tree,
+)
+from dar_jax.parts import kernels
+from dar_jax.parts.exploration import Hold, make_policy, with_epsilon
+from dar_jax.parts.replay import Batch, Entry, Kept, Window
 from dar_jax.settings import setting
-
-ACTING_BATCH = 8
-"""Members act on their games in batches of one size, so that a new mix compiles nothing."""
 
 FEWEST_VISITS = 4
 """A member that played in fewer of a review's games than this is not judged."""
+
+Router = TypeVar("Router")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,182 +49,176 @@ class EnsembleSettings(DqnSettings):
     )
 
 
-@dataclasses.dataclass(frozen=True)
-class Member:
+class Member(Dqn):
     """The `Rule` of a member: DQN's, but a state that another member owns is not its to value."""
 
-    dqn: Dqn
-
-    @property
-    def network(self) -> nn.Module:
-        return self.dqn.network
-
-    def initial_carry(self, num_envs: int) -> Hold:
-        return self.dqn.initial_carry(num_envs)
-
-    def choose(
-        self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
-    ) -> tuple[Decision, Hold]:
-        return self.dqn.choose(policy, carry, observation, key)
-
-    def losses(self, params: Tree, target: Tree, gather: Gather, key: jax.Array) -> jax.Array:
+    def losses(self, params: Tree, target: Tree, batch: Batch, key: jax.Array) -> Loss:
         """Such a state is worth what the successor network says, or 0 without one."""
-        own, successor = target if isinstance(target, tuple) else (target, None)
 
         def bootstrap(s_t: jax.Array, window: Window) -> jax.Array:
-            theirs = 0.0 if successor is None else self.dqn.value(successor, s_t)
-            return jnp.where(window.handed_over, theirs, self.dqn.value(own, s_t))
+            if not isinstance(target, Targets):
+                return jnp.where(window.handed_over, 0, self.value(target, s_t))
+            own, needed = self.value(target.own, s_t), window.handed_over.any()
+            theirs = jax.lax.cond(needed, lambda: self.value(target.successor, s_t), lambda: own)
+            return jnp.where(window.handed_over, theirs, own)
 
-        return self.dqn.losses_towards(params, gather, bootstrap)
-
-
-class Team(NamedTuple):
-    """The members and their replay. Arrays are on the host, with one entry per member."""
-
-    learners: tuple[Learner, ...]
-    ring: Ring
-    decisions: np.ndarray  # All that it played.
-    earned: np.ndarray  # Those that it played unfrozen: they earn its updates.
-    clock: np.ndarray  # Its place in epsilon's schedule.
-    started_at: np.ndarray  # The run's decisions when it got its weights; -1 until then.
-    frozen: np.ndarray
-    clear_rate: np.ndarray  # -1 until it is judged.
+        return self.losses_towards(params, batch, bootstrap)
 
 
-def _with(values: np.ndarray, member: int, value: float) -> np.ndarray:
-    return np.where(np.arange(len(values)) == member, value, values)
+class Team(NamedTuple, Generic[Router]):
+    """Arrays have one entry per member."""
+
+    learners: tuple[Learner, ...]  # The members, and then any that only learn.
+    decisions: jax.Array  # All that it played.
+    earned: jax.Array  # Those that it played unfrozen: they earn its updates.
+    clock: jax.Array  # Its place in epsilon's schedule.
+    started_at: jax.Array  # The run's decisions when it got its weights; -1 until then.
+    frozen: jax.Array
+    clear_rate: jax.Array  # -1 until it is judged.
+    router: Router  # What decides the owner of a state.
+
+
+class Owned(NamedTuple):
+    kept: Kept
+    owner: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
-class Ensemble:
+class Ensemble(OffPolicyAgent):
     settings: EnsembleSettings
     spec: Spec
 
-    @property
-    def dqn(self) -> Dqn:
-        return Dqn(self.settings, self.spec)
+    @abc.abstractmethod
+    def route(self, policy: Policy, observation: Observation) -> jax.Array:
+        """The owner of each game's state."""
 
     @property
-    def q(self) -> QLearner:
-        return QLearner(self.settings, self.spec, Member(self.dqn), self.settings.members)
+    def rule(self) -> Member:
+        return Member(self.settings, self.spec)
 
-    def init(self, key: jax.Array, started: int) -> Team:
+    @property
+    def q(self) -> QLearner:  # type: ignore[override]
+        return QLearner(self.settings, self.spec, self.rule, self.settings.members)
+
+    def team(self, key: jax.Array, started: int, router: Router) -> Team[Router]:
         """Only the first `started` members keep the weights that they are given here."""
-        size, ring = self.settings.members, self.q.replay.init()
-        learners = tuple(self.q.init(k) for k in jax.random.split(key, size))
-        zeros, started_at = np.zeros(size, np.int64), np.where(np.arange(size) < started, 0, -1)
-        return Team(learners, ring, zeros, zeros, zeros, started_at, zeros > 0, np.full(size, -1.0))
+        size = self.settings.members
+        stacked = jax.vmap(self.q.init)(jax.random.split(key, size))
+        learners = tuple(jax.tree.map(lambda x, m=m: x[m], stacked) for m in range(size))
+        zeros = jnp.zeros(size, jnp.int32)
+        started_at, unjudged = zeros - (jnp.arange(size) >= started), jnp.float32(zeros - 1)
+        return Team(learners, zeros, zeros, zeros, started_at, zeros > 0, unjudged, router)
 
     def split(self, team: Team, parent: int, child: int) -> Team:
+        """The child has a trained network, so it has no warm-up."""
         learners = list(team.learners)
-        learners[child] = self.q.inherit(learners[child], learners[parent])
-        started_at = _with(team.started_at, child, team.decisions.sum())
-        return team._replace(learners=tuple(learners), started_at=started_at)
-
-    def policy(self, team: Team, training: bool) -> Policy:
-        """A member with no weights yet plays with those that it would be given."""
-        source = np.maximum.accumulate(np.where(team.started_at < 0, 0, np.arange(len(team.clock))))
-        # A frozen member always plays with the weights that were judged.
-        own = [
-            learner.fit.params if training and not frozen else learner.evaluated
-            for learner, frozen in zip(team.learners, team.frozen, strict=True)
-        ]
-        params = {str(m): own[s] for m, s in enumerate(source)}
-        epsilon = [
-            0.0 if frozen else self.settings.epsilon_after(clock, training)
-            for clock, frozen in zip(team.clock, team.frozen, strict=True)
-        ]
-        return make_policy({"members": params}, epsilon, training)
-
-    def act(
-        self,
-        policy: Policy,
-        carry: Hold,
-        observation: Observation,
-        key: jax.Array,
-        owner: np.ndarray,
-    ) -> tuple[Decision, Hold]:
-        """The decision's `extras` ends with the owners."""
-        greedy = jax.device_put(np.zeros(len(owner), np.int32))
-        size = min(ACTING_BATCH, len(owner))
-        for member in np.unique(owner):
-            params, rows = policy.params["members"][str(member)], np.flatnonzero(owner == member)
-            for start in range(0, len(rows), size):
-                batch = np.resize(rows[start : start + size], size)
-                greedy = self._greedy(params, observation.pixels, batch, greedy)
-        by_game = Policy((), np.asarray(policy.epsilon)[owner], policy.training)
-        decision, carry = self._explore(greedy, by_game, carry, observation.first, key)
-        return decision._replace(extras=(decision.extras, owner)), carry
-
-    @compiled
-    def _greedy(self, params: Tree, pixels: Array, rows: Array, greedy: jax.Array) -> jax.Array:
-        return greedy.at[rows].set(forward(self.dqn.network, params, pixels[rows]).argmax(-1))
-
-    @compiled
-    def _explore(
-        self, greedy: jax.Array, policy: Policy, carry: Hold, first: Array, key: jax.Array
-    ) -> tuple[Decision, Hold]:
-        return self.dqn.explore(greedy, policy, carry, first, key)
-
-    def rehearse(self, team: Team, successor: Tree = None) -> Team:
-        if team.decisions.sum() < 2 * self.spec.num_envs:
-            return team
-        learners = list(team.learners)
-        for member in np.flatnonzero(~team.frozen).tolist():
-            owed = self.q.updates_due(int(team.earned[member])) - learners[member].updates
-            learners[member] = self.q.learn(learners[member], team.ring, owed, member, successor)
-        return team._replace(learners=tuple(learners))
-
-    def remember(self, team: Team, transition: Transition) -> Team:
-        extras, owner = transition.decision.extras
-        plain = transition._replace(decision=transition.decision._replace(extras=extras))
-        played = np.bincount(owner, minlength=self.settings.members)
-        earned = np.where(team.frozen, 0, played)
+        learners[child] = inherit(learners[child], learners[parent])
         return team._replace(
-            ring=self.q.remember(team.ring, plain, owner),
-            decisions=team.decisions + played,
-            earned=team.earned + earned,
-            clock=team.clock + earned,
+            learners=tuple(learners),
+            clock=team.clock.at[child].max(self.settings.warmup_decisions),
+            started_at=team.started_at.at[child].set(team.decisions.sum()),
         )
 
-    def metrics(self, team: Team, epsilon: np.ndarray) -> Metrics:
-        updates = [learner.updates for learner in team.learners]
-        losses = [float(x.fit.loss) for x in team.learners if x.updates]
-        rates = [None if rate < 0 else rate for rate in team.clear_rate.tolist()]
+    def initial_carry(self, num_envs: int) -> Hold:
+        return self.rule.initial_carry(num_envs)
+
+    def policy(self, state: Team, clock: Clock, training: bool) -> Policy:
+        members = state.learners[: self.settings.members]
+        params = [member.online.params if training else member.evaluated for member in members]
+        # A member with no weights yet plays with those that it would be given. In training its
+        # epsilon is 1, so they do not matter.
+        for m in () if training else range(1, len(params)):
+            params[m] = optax.tree.where(state.started_at[m] < 0, params[m - 1], params[m])
+        epsilon = jnp.where(state.frozen, 0, self.settings.epsilon_after(state.clock, training))
+        by_name = {str(m): each for m, each in enumerate(params)}
+        return make_policy({"members": by_name}, epsilon, training, clock)
+
+    def act(
+        self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
+    ) -> tuple[Decision[Owned], Hold]:
+        owner, members = self.route(policy, observation), policy.params["members"]
+        each = [functools.partial(self.rule.greedy, members[str(m)]) for m in range(len(members))]
+        greedy = kernels.routed(each, owner, observation.pixels)
+        by_game = policy._replace(epsilon=jnp.asarray(policy.epsilon)[owner])
+        decision, carry = self.rule.explore(greedy, by_game, carry, observation.new_life, key)
+        return Decision(*decision[:3], Owned(decision.extras, owner)), carry
+
+    def observe(self, state: Team, transition: Transition) -> tuple[Team, Entry]:
+        kept, owner = transition.decision.extras
+        plain = transition._replace(decision=transition.decision._replace(extras=kept))
+        played = jnp.bincount(owner, length=self.settings.members)
+        earned = jnp.where(state.frozen, 0, played)
+        counted = state._replace(
+            decisions=state.decisions + played,
+            earned=state.earned + earned,
+            clock=state.clock + earned,
+        )
+        return counted, self.q.entry(plain, owner)
+
+    def duties(self, state: Team, clock: Clock) -> Duties:
+        # A decision is whole only with the row after it.
+        idle = state.frozen | (clock.decisions < 2 * self.spec.num_envs)
+        return Duties(jnp.where(idle, 0, self.q.updates_due(state.earned, state.started_at > 0)))
+
+    def sources(self, state: Team, index: int) -> tuple[int, Tree]:
+        return index, None
+
+    def review(self, team: Team, clock: Clock, play: Play) -> list[Game]:
+        """Plays the very weights that would be frozen, at the epsilon that they would have."""
+        greedy = with_epsilon(self.policy(team, clock, training=False), 0)
+        return play(greedy, games=self.settings.review_games, probe=owners)
+
+    def judged(self, team: Team, rates: np.ndarray, frozen: Array) -> Team:
+        """A frozen member plays with the weights that were judged, in training too."""
+        learners = list(team.learners)
+        for m in np.flatnonzero(frozen):
+            online = learners[m].online._replace(params=learners[m].evaluated)
+            learners[m] = learners[m]._replace(online=online)
+        return team._replace(
+            learners=tuple(learners), frozen=jnp.asarray(frozen), clear_rate=jnp.float32(rates)
+        )
+
+    def metrics(self, state: Team, clock: Clock) -> Metrics:
+        epsilon, frozen = self.policy(state, clock, True).epsilon.tolist(), state.frozen.tolist()
+        rates = [None if rate < 0 else round(rate, 6) for rate in state.clear_rate.tolist()]
         status = [
-            f"{m}: {'frozen' if team.frozen[m] else f'epsilon {epsilon[m]:.2f}'}"
+            f"agent {m}: {'frozen' if frozen[m] else f'epsilon {epsilon[m]:.2f}'}"
             + ("" if rates[m] is None else f", clears {rates[m]:.0%}")
-            for m in np.flatnonzero(team.decisions)
+            for m in np.flatnonzero(state.decisions)
         ]
         return {
-            "updates": sum(updates),
-            "loss": float(np.mean(losses)) if losses else None,
-            "member_updates": updates,
-            "member_decisions": team.decisions.tolist(),
-            "member_epsilon": epsilon.tolist(),
-            "member_frozen": team.frozen.tolist(),
+            "member_updates": [int(x.online.updates) for x in state.learners[: len(rates)]],
+            "member_decisions": state.decisions,
+            "member_epsilon": epsilon,
+            "member_frozen": frozen,
             "member_clear_rate": rates,
-            "member_started_at": [None if at < 0 else at for at in team.started_at.tolist()],
-            "status": "; ".join(f"agent {text}" for text in status),
+            "member_started_at": [None if at < 0 else at for at in state.started_at.tolist()],
+            "status": "; ".join(status),
         }
 
 
-def owners(_: Observation, decision: Decision) -> np.ndarray:
+def owners(_: Observation, decision: Decision[Owned]) -> jax.Array:
     """A `Probe`."""
-    return decision.extras[1]
+    return decision.extras.owner
 
 
-def clear_rates(games: Sequence[Game], members: int) -> np.ndarray:
+def clear_rates(
+    games: Sequence[Game], members: int, least_share: float = 0, blame_frames: int = 0
+) -> np.ndarray:
     """Of the games that a member played in, the share that it cleared; -1 if they are too few.
 
-    To clear is to score, lose no life, and hand the game on. `games` were probed with `owners`.
+    To clear is to score, lose no life, and hand the game on. A member played in a game if it had
+    more than `least_share` of its frames. A lost life also counts against those who played in the
+    `blame_frames` before it. `games` were probed with `owners`.
     """
     visits, clears = np.zeros((2, members))
     for game in games:
-        for member in np.unique(game.probed):
+        time = np.cumsum(game.frames)
+        deaths = np.append(time[game.life_lost], np.inf)
+        fatal = deaths[np.searchsorted(deaths, time)] - time <= blame_frames
+        for member in range(members):
             own = game.probed == member
-            visits[member] += 1
-            clears[member] += game.reward[own].sum() > 0 and not (
-                game.life_lost[own].any() or own[-1]
-            )
+            if game.frames[own].sum() > least_share * time[-1]:
+                visits[member] += 1
+                clears[member] += game.reward[own].sum() > 0 and not (fatal[own].any() or own[-1])
     return np.where(visits >= FEWEST_VISITS, clears / np.maximum(visits, 1), -1)

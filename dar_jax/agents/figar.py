@@ -32,16 +32,16 @@ class FactoredHeads:
     def sizes(self) -> tuple[int, ...]:
         return self.space.num_actions, len(self.space.repeats)
 
-    def sample(self, key: jax.Array, logits: tuple[jax.Array, ...], clock: Array) -> jax.Array:
+    def sample(self, key: jax.Array, logits: tuple[jax.Array, ...], progress: Array) -> jax.Array:
         action, repeat = map(jax.random.categorical, jax.random.split(key), logits)
         return jnp.asarray(
-            self.space.output(action, jnp.where(clock < self.fixed_until, 0, repeat))
+            self.space.output(action, jnp.where(progress < self.fixed_until, 0, repeat))
         )
 
     def log_prob_and_entropy(
-        self, logits: tuple[jax.Array, ...], output: Array, clock: Array
+        self, logits: tuple[jax.Array, ...], output: Array, progress: Array
     ) -> tuple[jax.Array, jax.Array]:
         log_pi_a, entropy_a = categorical(logits[0], self.space.action(output))
         log_pi_x, entropy_x = categorical(logits[1], self.space.repeat_index(output))
-        free = clock >= self.fixed_until
+        free = progress >= self.fixed_until
         return log_pi_a + free * log_pi_x, entropy_a + free * entropy_x

@@ -11,14 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dar_jax.agents.q_learner import Gather, QLearner, ReplaySettings
+from dar_jax.agents.base import Agent
+from dar_jax.agents.q_learner import Loss, QLearner, ReplaySettings, td_metrics
 from dar_jax.agents.replay_agent import ReplayAgent
-from dar_jax.core import Agent, Array, Decision, Observation, Policy, Spec, Tree
+from dar_jax.core import Array, Decision, Observation, Policy, Spec, Tree
 from dar_jax.parts.commitment import Commitment, next_tick, uncommitted
 from dar_jax.parts.exploration import Explorer
 from dar_jax.parts.networks import QNetwork, forward
 from dar_jax.parts.repeats import RepeatSpace
-from dar_jax.parts.replay import Entry
+from dar_jax.parts.replay import Batch, Entry
 from dar_jax.settings import setting
 
 
@@ -44,7 +45,7 @@ class Interruptible:
     @property
     def network(self) -> QNetwork:
         longest = max(self.settings.repeats) // self.spec.tick_frames
-        return QNetwork(self.settings.make_torso(self.spec), longest * self.spec.num_actions)
+        return self.settings.network.make_q_network(self.spec, longest * self.spec.num_actions)
 
     def values(self, params: Tree, pixels: Array) -> jax.Array:
         """[games, ticks left - 1, actions]."""
@@ -70,14 +71,14 @@ class Interruptible:
 
         q, tick = self.values(policy.params, observation.pixels), self.spec.tick_frames
         greedy = jax.vmap(self.choices)(q).argmax(-1)
-        output, hold = Explorer(self.space, self.settings.exploration, tick).batch(
-            key, greedy, carry.hold, observation.first, policy.epsilon, policy.training
+        output, hold = Explorer(self.space, self.settings.explorer.exploration, tick).batch(
+            key, greedy, carry.hold, observation.new_life, policy
         )
         # An exploratory repeat runs to its end, or it would explore for only one tick.
         broken = jax.vmap(worse)(q, carry) & carry.greedy & self.settings.interrupt
         new = Commitment(output, self.space.repeat(output) // tick, output == greedy, hold)
         return next_tick(
-            self.space, tick, (carry.ticks == 0) | observation.first | broken, new, carry
+            self.space, tick, (carry.ticks == 0) | observation.new_life | broken, new, carry
         )
 
     def targets(self, entry: Entry, q_t: jax.Array) -> Array:
@@ -90,10 +91,8 @@ class Interruptible:
             entry.discount * self.choices(q_t).max(), within * going_on
         )
 
-    def losses(self, params: Tree, target: Tree, gather: Gather, key: jax.Array) -> jax.Array:
-        def loss(q_tm1: jax.Array, entry: Entry, q_t: jax.Array) -> jax.Array:
-            return self.settings.penalty(q_tm1[:, entry.output] - self.targets(entry, q_t)).mean()
-
-        q_tm1 = self.values(params, gather(lambda sample: sample.pixels()))
-        q_t = self.values(target, gather(lambda sample: sample.pixels(1)))
-        return jax.vmap(loss)(q_tm1, gather(lambda sample: sample.entry()), q_t)
+    def losses(self, params: Tree, target: Tree, batch: Batch, key: jax.Array) -> Loss:
+        entries, q_tm1 = batch.entries(), self.values(params, batch.pixels())
+        chosen = q_tm1[jnp.arange(len(q_tm1)), :, entries.output]
+        error = chosen - jax.vmap(self.targets)(entries, self.values(target, batch.pixels(1)))
+        return Loss(self.settings.penalty(error).mean(1), td_metrics(chosen, error))

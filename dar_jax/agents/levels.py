@@ -3,11 +3,12 @@
 import dataclasses
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+import optax
 
-from dar_jax.agents.ensemble import Ensemble, EnsembleSettings, Team, clear_rates, owners
-from dar_jax.core import Agent, Decision, Metrics, Observation, Play, Policy, Rollout, Spec
-from dar_jax.parts.exploration import Hold, with_epsilon
+from dar_jax.agents.ensemble import Ensemble, EnsembleSettings, Team, clear_rates
+from dar_jax.agents.replay_agent import Duties
+from dar_jax.core import Clock, Observation, Play, Policy, Spec
 from dar_jax.settings import setting
 
 
@@ -17,52 +18,37 @@ class LevelsSettings(EnsembleSettings):
         False, "Freeze an agent that clears its level, and start the next from its weights."
     )
 
-    def build(self, spec: Spec) -> Agent:
+    def build(self, spec: Spec) -> "Levels":
         return Levels(self, spec)
 
 
+def _arrived(team: Team) -> jax.Array:
+    return (team.decisions > 0) & (team.started_at < 0)
+
+
 @dataclasses.dataclass(frozen=True)
-class Levels:
+class Levels(Ensemble):
     settings: LevelsSettings
-    spec: Spec
-    rollout_decisions = 1
 
-    @property
-    def ensemble(self) -> Ensemble:
-        return Ensemble(self.settings, self.spec)
+    def init(self, key: jax.Array) -> Team[None]:
+        return self.team(key, 1 if self.settings.freeze else self.settings.members, None)
 
-    def init(self, key: jax.Array) -> Team:
-        return self.ensemble.init(key, started=1 if self.settings.freeze else self.settings.members)
+    def route(self, policy: Policy, observation: Observation) -> jax.Array:
+        return jnp.minimum(observation.level, self.settings.members - 1)
 
-    def initial_carry(self, num_envs: int) -> Hold:
-        return self.ensemble.dqn.initial_carry(num_envs)
+    def duties(self, state: Team, clock: Clock) -> Duties:
+        return super().duties(state, clock)._replace(regroup=_arrived(state).any())
 
-    def policy(self, state: Team, training: bool) -> Policy:
-        return self.ensemble.policy(state, training)
-
-    def act(
-        self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
-    ) -> tuple[Decision, Hold]:
-        owner = np.minimum(observation.level, self.settings.members - 1)
-        return self.ensemble.act(policy, carry, observation, key, owner)
-
-    def rehearse(self, state: Team) -> Team:
-        return self.ensemble.rehearse(state)
-
-    def update(self, state: Team, rollout: Rollout) -> Team:
-        state = self.ensemble.remember(state, rollout.transitions[0])
-        for member in np.flatnonzero((state.decisions > 0) & (state.started_at < 0)).tolist():
-            state = self.ensemble.split(state, member - 1, member)
+    def regroup(self, state: Team) -> Team:
+        """A member whose level has been reached starts from the one before it."""
+        for m in range(1, self.settings.members):
+            state = optax.tree.where(_arrived(state)[m], self.split(state, m - 1, m), state)
         return state
 
-    def adapt(self, state: Team, epoch: int, play: Play) -> Team:
-        """Judges the very weights that would be frozen, at the epsilon that they would have."""
+    def adapt(self, state: Team, clock: Clock, epoch: int, play: Play) -> Team:
         if not epoch:
             return state
-        s, greedy = self.settings, with_epsilon(self.policy(state, training=False), 0)
-        rates = clear_rates(play(greedy, games=s.review_games, probe=owners), s.members)
+        s = self.settings
+        rates = clear_rates(self.review(state, clock, play), s.members)
         cleared = (rates >= s.freeze_clear_rate) & (state.started_at >= 0) & s.freeze
-        return state._replace(frozen=state.frozen | cleared, clear_rate=rates)
-
-    def metrics(self, state: Team) -> Metrics:
-        return self.ensemble.metrics(state, np.asarray(self.policy(state, True).epsilon))
+        return self.judged(state, rates, state.frozen | cleared)

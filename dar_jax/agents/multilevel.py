@@ -1,34 +1,39 @@
 """Algorithm 1 of Multi level DQN (Golan and Barkai): one DQN per cluster of states, on any game."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dar_jax.agents.ensemble import Ensemble, EnsembleSettings, Team, clear_rates, owners
-from dar_jax.agents.q_learner import Learner, QLearner
+from dar_jax.agents.q_learner import inherit
+from dar_jax.agents.replay_agent import Duties
 from dar_jax.core import (
-    Agent,
     Array,
+    Clock,
     Decision,
     Game,
     Metrics,
     Observation,
     Play,
     Policy,
-    Rollout,
     Spec,
     Tree,
     UserError,
 )
 from dar_jax.parts import clustering
-from dar_jax.parts.exploration import Hold, with_epsilon
-from dar_jax.parts.networks import forward
-from dar_jax.parts.schedule import compiled
+from dar_jax.parts.networks import blank_pixels, forward
+from dar_jax.parts.replay import ANYONE
 from dar_jax.settings import EnvSettings, RunSettings, setting
+
+APPRENTICE_PERIODS = 10
+"""A member is judged only after learning for so many target periods of its own decisions."""
+
+BLAME_FRAMES = 240
+"""A game counts a life as lost only after showing the death, by when another member may play."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,8 +57,8 @@ class MultilevelSettings(EnsembleSettings):
         # An epoch is at least one decision of every game, and a decision at least one tick.
         epoch = max(run.epoch_decisions, run.num_envs)
         before = self.first_clustering_epoch * epoch
-        most = math.ceil(run.total_decisions / run.num_envs) * run.num_envs
-        short = "total_decisions" if most < before else None
+        most = (run.total_decisions or 2 * before) + run.num_envs - 1
+        short = "total_decisions" if most // run.num_envs * run.num_envs < before else None
         if run.total_frames and run.total_frames < before * min(self.repeats):
             short = "total_frames"
         if short:
@@ -62,151 +67,138 @@ class MultilevelSettings(EnsembleSettings):
                 "decisions. Raise it, or lower --first_clustering_epoch or --epoch_decisions."
             )
 
-    def build(self, spec: Spec) -> Agent:
+    def build(self, spec: Spec) -> "Multilevel":
         return Multilevel(self, spec)
 
 
-class State(NamedTuple):
-    team: Team
-    future: Learner  # The future clustering network, which learns from everything.
+class Router(NamedTuple):
     current: Tree  # The current clustering network's parameters.
-    centroids: np.ndarray
-    clusterings: int
-    future_from: int  # The updates that the run had earned when the future network began.
-    best_gain: np.ndarray  # Each member's best mean score in a review since the last clustering.
-    stalled: np.ndarray  # Reviews since then.
-    revived: np.ndarray
+    centroids: Array  # Zero until the first clustering.
+    clusterings: Array
+    future_from: Array  # The updates that the run had earned when the future network began.
+    best_gain: Array  # Each member's best mean score in a review since the last clustering.
+    stalled: Array  # Reviews since then.
+    revived: Array
+
+
+State = Team[Router]
 
 
 @dataclasses.dataclass(frozen=True)
-class Multilevel:
+class Multilevel(Ensemble):
+    """The last of its learners is the future clustering network, which learns from everything."""
+
     settings: MultilevelSettings
-    spec: Spec
-    rollout_decisions = 1
-
-    @property
-    def ensemble(self) -> Ensemble:
-        return Ensemble(self.settings, self.spec)
-
-    @property
-    def q(self) -> QLearner:
-        return self.ensemble.q
 
     def init(self, key: jax.Array) -> State:
         team_key, future_key = jax.random.split(key)
-        team, future = self.ensemble.init(team_key, started=1), self.q.init(future_key)
-        size = self.settings.members
-        centroids = np.zeros((size, self.settings.hidden_units), np.float32)
-        record = np.full(size, -np.inf), np.zeros(size, np.int64), np.zeros(size, bool)
-        return State(team, future, self.q.copy(future.fit.params), centroids, 0, 0, *record)
+        future, size = self.q.init(future_key), self.settings.members
+        params, zeros = future.online.params, jnp.zeros(size, jnp.int32)
+        features = jax.eval_shape(self.activations, params, blank_pixels(self.spec)).shape[1]
+        record = jnp.full(size, -jnp.inf, jnp.float32), zeros, zeros > 0
+        router = Router(params, jnp.zeros((size, features)), zeros[0], zeros[0], *record)
+        team = self.team(team_key, 1, router)
+        return team._replace(learners=(*team.learners, future))
 
-    def initial_carry(self, num_envs: int) -> Hold:
-        return self.ensemble.dqn.initial_carry(num_envs)
+    def policy(self, state: State, clock: Clock, training: bool) -> Policy:
+        policy, router = super().policy(state, clock, training), state.router
+        least = router.revived * self.settings.revival_epsilon * training
+        return policy._replace(
+            params=policy.params | {"current": router.current, "centroids": router.centroids},
+            epsilon=jnp.maximum(policy.epsilon, least),
+        )
 
-    def policy(self, state: State, training: bool) -> Policy:
-        params, epsilon, mode = self.ensemble.policy(state.team, training)
-        if state.clusterings:
-            params = {**params, "current": state.current, "centroids": state.centroids}
-        least = state.revived * self.settings.revival_epsilon * training
-        return Policy(params, np.maximum(epsilon, least, dtype=np.float32), mode)
-
-    @compiled
     def activations(self, params: Tree, pixels: Array) -> jax.Array:
-        return forward(self.settings.make_torso(self.spec), params["torso"], pixels)
+        return forward(self.settings.network.make_torso(self.spec), params["torso"], pixels)
 
-    @compiled
-    def _route(self, params: Tree, centroids: np.ndarray, pixels: Array) -> np.ndarray:
-        return clustering.nearest(self.activations(params, pixels), centroids)  # type: ignore[arg-type]
+    def route(self, policy: Policy, observation: Observation) -> jax.Array:
+        def nearest() -> Array:
+            points = self.activations(params["current"], observation.pixels)
+            return clustering.nearest(points, params["centroids"])  # type: ignore[arg-type]
 
-    def act(
-        self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
-    ) -> tuple[Decision, Hold]:
-        params, owner = policy.params, np.zeros(len(observation.first), np.int32)
-        if "centroids" in params:
-            owner = jax.device_get(
-                self._route(params["current"], params["centroids"], observation.pixels)
-            )
-        return self.ensemble.act(policy, carry, observation, key, owner)
+        params, first = policy.params, jnp.zeros(len(observation.first), jnp.int32)
+        if "centroids" not in params:  # Format 1 saved none before the first clustering.
+            return first
+        return jax.lax.cond(jnp.any(params["centroids"]), nearest, lambda: first)
 
-    def rehearse(self, state: State) -> State:
-        if not state.clusterings:
-            return state._replace(team=self.ensemble.rehearse(state.team))
-        due = self.q.updates_due(int(state.team.decisions.sum())) - state.future_from
-        future = self.q.learn(state.future, state.team.ring, due - state.future.updates)
-        return state._replace(team=self.ensemble.rehearse(state.team, future.target), future=future)
+    def duties(self, state: State, clock: Clock) -> Duties:
+        future = self.q.updates_due(state.decisions.sum()) - state.router.future_from
+        future = jnp.where(state.router.clusterings > 0, future, 0)
+        return Duties(jnp.append(super().duties(state, clock).updates, future))
 
-    def update(self, state: State, rollout: Rollout) -> State:
-        return state._replace(team=self.ensemble.remember(state.team, rollout.transitions[0]))
+    def sources(self, state: State, index: int) -> tuple[int, Tree]:
+        member = index < self.settings.members
+        return (index, state.learners[-1].target) if member else (ANYONE, None)
 
-    def adapt(self, state: State, epoch: int, play: Play) -> State:
+    def adapt(self, state: State, clock: Clock, epoch: int, play: Play) -> State:
         since = epoch - self.settings.first_clustering_epoch
         if since < 0:
             return state
         if since == 0:
-            state = self._split(state)
+            state = self._divide(state)
         if since % self.settings.clustering_period_epochs == 0:
-            state = self._cluster(state, epoch, play)
-        greedy = with_epsilon(self.policy(state, training=False), 0)
-        return self._judge(state, play(greedy, games=self.settings.review_games, probe=owners))
+            state = self.cluster(state, clock, epoch, play)
+        return self.judge(state, self.review(state, clock, play))
 
-    def _split(self, state: State) -> State:
+    def _divide(self, state: State) -> State:
         """The single agent becomes every member and the future network. Its epsilon carries on."""
-        team = state.team
         for member in range(1, self.settings.members):
-            team = self.ensemble.split(team, 0, member)
+            state = self.split(state, 0, member)
+        *members, future = state.learners
         return state._replace(
-            team=team._replace(clock=np.full_like(team.clock, team.clock[0])),
-            future=self.q.inherit(state.future, team.learners[0]),
-            future_from=self.q.updates_due(int(team.decisions.sum())),
+            learners=(*members, inherit(future, members[0])),
+            clock=jnp.full_like(state.clock, state.clock[0]),
+            router=state.router._replace(future_from=self.q.updates_due(state.decisions.sum())),
         )
 
-    def _cluster(self, state: State, seed: int, play: Play) -> State:
-        s, future = self.settings, state.future.fit.params
+    def _points(self, params: Tree, observation: Observation, decision: Decision) -> Tree:
+        return self.activations(params, observation.pixels), owners(observation, decision)
 
-        def probe(observation: Observation, decision: Decision) -> Tree:
-            return self.activations(future, observation.pixels), owners(observation, decision)
-
-        games = play(self.policy(state, training=False), games=s.review_games, probe=probe)
+    def cluster(self, state: State, clock: Clock, seed: int, play: Play) -> State:
+        s, future = self.settings, state.learners[-1].online.params
+        probe = jax.tree_util.Partial(self._points, future)
+        games = play(self.policy(state, clock, training=False), games=s.review_games, probe=probe)
         points, old = zip(*(game.probed for game in games), strict=True)
         centroids, labels = clustering.k_means(points, s.members, s.clustering_reach, seed)
         # k-means numbers its clusters anyhow; each member keeps the one most like its old one.
         kept = clustering.best_matching(labels, np.concatenate(old), s.members)
-        return state._replace(
-            current=self.q.copy(future),
+        router = state.router._replace(
+            current=future,
             centroids=centroids[kept].astype(np.float32),
-            clusterings=state.clusterings + 1,
-            best_gain=np.full(s.members, -np.inf),
-            stalled=np.zeros_like(state.stalled),
+            clusterings=state.router.clusterings + 1,
+            best_gain=np.full(s.members, -np.inf, np.float32),
+            stalled=np.zeros(s.members, np.int32),
         )
+        return state._replace(router=router)
 
-    def _judge(self, state: State, games: Sequence[Game]) -> State:
+    def judge(self, state: State, games: Sequence[Game]) -> State:
         """Freezes and thaws by the threshold, and revives the members before a stalled one."""
-        s = self.settings
-        rates = clear_rates(games, s.members)
-        frozen = np.where(rates < 0, state.team.frozen, rates >= s.freeze_clear_rate)
+        s, router = self.settings, state.router
+        updates = np.array([learner.online.updates for learner in state.learners[:-1]], np.int64)
+        ready = updates * s.update_period_decisions >= APPRENTICE_PERIODS * s.target_period_decisions
+        # Passing through a game is no test, so a member needs a quarter of an even share of it.
+        rates = np.where(ready, clear_rates(games, s.members, 0.25 / s.members, BLAME_FRAMES), -1)
+        frozen = np.where(rates < 0, state.frozen, rates >= s.freeze_clear_rate) & ready
         owner = np.concatenate([game.probed for game in games])
-        gain = np.bincount(owner, np.concatenate([game.reward for game in games]), s.members) / len(
-            games
-        )
-        stalled = np.where(frozen | (rates < 0) | (gain > state.best_gain), 0, state.stalled + 1)
+        rewards = np.concatenate([game.reward for game in games])
+        gain = np.float32(np.bincount(owner, rewards, s.members) / len(games))
+        stalled = np.where(frozen | (rates < 0) | (gain > router.best_gain), 0, router.stalled + 1)
         stuck = (stalled >= s.stagnation_epochs) & (s.stagnation_epochs > 0)
         times = np.concatenate([np.arange(len(game.probed)) for game in games])
         when = np.array(
             [times[owner == m].mean() if m in owner else np.inf for m in range(s.members)]
         )
         revived = when < when[stuck].max(initial=-np.inf)
-        return state._replace(
-            team=state.team._replace(frozen=frozen & ~revived, clear_rate=rates),
-            best_gain=np.maximum(state.best_gain, gain),
+        router = router._replace(
+            best_gain=np.maximum(router.best_gain, gain),
             stalled=np.where(stuck, 0, stalled),
             revived=revived,
         )
+        return self.judged(state, rates, frozen & ~revived)._replace(router=router)
 
-    def metrics(self, state: State) -> Metrics:
-        metrics = self.ensemble.metrics(state.team, np.asarray(self.policy(state, True).epsilon))
-        return metrics | {
-            "updates": metrics["updates"] + state.future.updates,
-            "future_updates": state.future.updates,
-            "clusterings": state.clusterings,
-            "member_revived": state.revived.tolist(),
+    def metrics(self, state: State, clock: Clock) -> Metrics:
+        return super().metrics(state, clock) | {
+            "future_updates": state.learners[-1].online.updates,
+            "clusterings": state.router.clusterings,
+            "member_revived": state.router.revived,
         }

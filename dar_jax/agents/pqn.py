@@ -7,36 +7,26 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from dar_jax.core import (
-    Array,
-    Decision,
-    Metrics,
-    Observation,
-    Play,
-    Policy,
-    Rollout,
-    Spec,
-    Tree,
-)
-from dar_jax.parts import optimizers, returns
-from dar_jax.parts.exploration import Explorer, Hold, ValueSettings, make_policy, no_hold
-from dar_jax.parts.networks import QNetwork, blank_pixels, forward
+from dar_jax.agents.base import Minibatches, RolloutAgent
+from dar_jax.agents.q_learner import td_metrics
+from dar_jax.core import Array, Clock, Decision, Metrics, Observation, Policy, Rollout, Spec, Tree
+from dar_jax.parts import returns
+from dar_jax.parts.exploration import ExplorationSettings, Explorer, Hold, make_policy, no_hold
+from dar_jax.parts.networks import NetworkSettings, QNetwork, blank_pixels, forward
+from dar_jax.parts.optimizers import ClippedRadam, Optimizer, TrainState
 from dar_jax.parts.repeats import RepeatSpace
-from dar_jax.parts.schedule import compiled, iterated, once
-from dar_jax.settings import setting
+from dar_jax.settings import AgentSettings, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PqnSettings(ValueSettings):
+class PqnSettings(AgentSettings):
+    network: NetworkSettings = NetworkSettings()
+    explorer: ExplorationSettings = ExplorationSettings()
+    descent: Optimizer = ClippedRadam()
     rollout_decisions: int = setting(32, "Decisions per game in a rollout.", low=1, high=1024)
     passes: int = setting(2, "Passes over each rollout.", low=1, high=100)
     batch_size: int = setting(128, "Most decisions in one of a rollout's equal minibatches.", low=1)
     q_lambda: float = setting(0.65, "The lambda of Q(lambda).", low=0, high=1)
-    learning_rate: float = setting(2.5e-4, "RAdam's first step size.", low=0, high=1)
-    final_rate_share: float = setting(
-        1.0, "The learning rate falls in a line to this share of itself.", low=0, high=1
-    )
-    max_grad_norm: float = setting(10.0, "Limit on the gradient's global norm.", low=1e-6)
     epsilon_share: float = setting(
         0.1, "Share of the budget over which epsilon falls.", low=1e-6, high=1
     )
@@ -44,34 +34,25 @@ class PqnSettings(ValueSettings):
         1, "Evaluate a running mean of the weights over about this many rollouts.", low=1
     )
 
-    @property
-    def stops_learning_at_horizon(self) -> bool:
-        return self.final_rate_share == 0
-
     def build(self, spec: Spec) -> "Pqn":
         return Pqn(self, spec)
 
 
 class State(NamedTuple):
-    fit: optimizers.Fit
-    average: Tree
+    online: TrainState
+    average: Tree  # Weights averaged over time play better than the latest.
     key: jax.Array
-    decisions: int
 
 
 class Examples(NamedTuple):
     pixels: Array
     output: Array
     target: jax.Array
-    cut: jax.Array
-
-
-def example_loss(q: jax.Array, output: jax.Array, target: jax.Array, cut: jax.Array) -> jax.Array:
-    return jnp.where(cut, 0, 0.5 * (q[output] - target) ** 2)
+    truncated: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
-class Pqn:
+class Pqn(RolloutAgent):
     settings: PqnSettings
     spec: Spec
 
@@ -85,88 +66,67 @@ class Pqn:
 
     @property
     def network(self) -> QNetwork:
-        return QNetwork(self.settings.make_torso(self.spec), self.space.size)
+        return self.settings.network.make_q_network(self.spec, self.space.size)
 
     @property
-    def optimizer(self) -> optax.GradientTransformation:
-        clip = optax.clip_by_global_norm(self.settings.max_grad_norm)
-        return optax.chain(clip, optax.scale_by_radam())
+    def minibatches(self) -> int:
+        """The fewest equal minibatches that a pass can be dealt into."""
+        total = self.spec.num_envs * self.rollout_decisions
+        return next(n for n in range(-(-total // self.settings.batch_size), total + 1) if not total % n)
 
     def init(self, key: jax.Array) -> State:
-        return State(*self._init(key), decisions=0)
-
-    @once
-    def _init(self, key: jax.Array) -> tuple[optimizers.Fit, Tree, jax.Array]:
         key, network_key = jax.random.split(key)
         params = self.network.init(network_key, blank_pixels(self.spec))["params"]
-        return optimizers.start(self.optimizer, params), jax.tree.map(jnp.copy, params), key
+        return State(self.settings.descent.init(params), params, key)
 
     def initial_carry(self, num_envs: int) -> Hold:
         return no_hold(num_envs)
 
-    def policy(self, state: State, training: bool) -> Policy:
-        fallen = state.decisions / (self.settings.epsilon_share * self.spec.horizon_decisions)
-        params = state.fit.params if training else state.average
-        return make_policy(params, self.settings.epsilon(fallen, training), training)
+    def policy(self, state: State, clock: Clock, training: bool) -> Policy:
+        epsilon = self.settings.explorer.epsilon(clock.progress / self.settings.epsilon_share, training)
+        params = state.online.params if training else state.average
+        return make_policy(params, epsilon, training, clock)
 
-    @compiled
     def act(
         self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
-    ) -> tuple[Decision, Hold]:
+    ) -> tuple[Decision[jax.Array], Hold]:
+        """The decision's `extras` is the value of its state."""
         q = forward(self.network, policy.params, observation.pixels)
-        explorer = Explorer(self.space, self.settings.exploration, self.spec.tick_frames)
-        output, carry = explorer.batch(
-            key, q.argmax(-1), carry, observation.first, policy.epsilon, policy.training
-        )
-        return self.space.decision(output, extras=q.max(-1)), carry
+        explorer = Explorer(self.space, self.settings.explorer.exploration, self.spec.tick_frames)
+        output, carry = explorer.batch(key, q.argmax(-1), carry, observation.new_life, policy)
+        return self.space.decision(output, q.max(-1)), carry
 
-    def rehearse(self, state: State) -> State:
-        return state
-
-    def update(self, state: State, rollout: Rollout) -> State:
-        s = self.settings
-        key, examples, batches = self._prepare(state.fit.params, state.key, rollout)
-        rate = optimizers.falling_rate(
-            s.learning_rate, s.final_rate_share, state.decisions, self.spec.horizon_decisions
-        )
-        fit = self._learn(state.fit, len(batches), examples, batches, rate)
-        decisions = state.decisions + len(examples.output)
-        share = 1 / min(s.average_rollouts, decisions // len(examples.output))
-        return State(fit, optimizers.running_mean(fit.params, state.average, share), key, decisions)
-
-    @compiled
-    def _prepare(
-        self, params: Tree, key: jax.Array, rollout: Rollout
-    ) -> tuple[jax.Array, Examples, jax.Array]:
-        """Fixes the rollout's targets, and deals it into the minibatches of every pass."""
+    def prepare(self, state: State, rollout: Rollout) -> tuple[State, Minibatches]:
         s = self.settings
         observation, decision, outcome = returns.by_game(rollout)
-        last = forward(self.network, params, rollout.final.pixels).max(-1, keepdims=True)
-        values = jnp.concatenate([decision.extras, last], axis=1)
+        last = forward(self.network, state.online.params, rollout.final.pixels).max(-1)
+        values = jnp.column_stack([decision.extras, last])
         f = returns.feedback(outcome, s, self.spec)
         target = jax.vmap(returns.lambda_returns, (0, 0, None))(f, values, s.q_lambda)
         examples = jax.tree.map(
             lambda x: jax.lax.collapse(x, 0, 2),
-            Examples(observation.pixels, decision.output, target, f.cut),
+            Examples(observation.pixels, decision.output, target, f.truncated),
         )
-        key, *pass_keys = jax.random.split(key, 1 + s.passes)
-        order = jax.vmap(lambda k: jax.random.permutation(k, target.size))(jnp.stack(pass_keys))
-        size = max(n for n in range(1, min(s.batch_size, target.size) + 1) if target.size % n == 0)
-        return key, examples, order.reshape(-1, size)
+        keys = jax.random.split(state.key, 1 + s.passes)
+        order = jax.vmap(lambda key: jax.random.permutation(key, target.size))(keys[1:])
+        rows = order.reshape(s.passes * self.minibatches, -1)
+        return state._replace(key=keys[0]), Minibatches(examples, rows)
 
-    @iterated
-    def _learn(
-        self, fit: optimizers.Fit, index: int, examples: Examples, batches: jax.Array, rate: float
-    ) -> optimizers.Fit:
-        pixels, *labels = (x[batches[index]] for x in examples)
+    def loss(self, params: Tree, batch: Examples) -> tuple[jax.Array, Metrics]:
+        q = forward(self.network, params, batch.pixels)
+        chosen = q[jnp.arange(len(q)), batch.output]
+        error = jnp.where(batch.truncated, 0, chosen - batch.target)
+        return 0.5 * (error**2).mean(), td_metrics(chosen, error)
 
-        def loss(params: Tree) -> jax.Array:
-            return jax.vmap(example_loss)(forward(self.network, params, pixels), *labels).mean()
+    def learn(self, state: State, batch: Examples, clock: Clock) -> tuple[State, Metrics]:
+        (loss, metrics), grads = jax.value_and_grad(self.loss, has_aux=True)(state.online.params, batch)
+        online, more = self.settings.descent.descend(state.online, grads, clock)
+        return state._replace(online=online), metrics | more | {"loss": loss}
 
-        return optimizers.descend(self.optimizer, fit, *jax.value_and_grad(loss)(fit.params), rate)
+    def refresh(self, state: State) -> State:
+        rollouts = state.online.updates // (self.settings.passes * self.minibatches)
+        share = 1 / jnp.clip(rollouts, 1, self.settings.average_rollouts)
+        return state._replace(average=optax.incremental_update(state.online.params, state.average, share))
 
-    def adapt(self, state: State, epoch: int, play: Play) -> State:
-        return state
-
-    def metrics(self, state: State) -> Metrics:
-        return {**state.fit.metrics(), "epsilon": float(self.policy(state, True).epsilon)}
+    def metrics(self, state: State, clock: Clock) -> Metrics:
+        return {"epsilon": self.policy(state, clock, True).epsilon}

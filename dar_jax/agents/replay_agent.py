@@ -1,61 +1,75 @@
-"""One Q-learner with one replay: DQN and every agent that differs from it only in its `Rule`."""
+"""Agents that learn from replay. The plainest is one Q-learner: DQN, with any `Rule`."""
 
+import abc
 import dataclasses
 from typing import NamedTuple
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
+from dar_jax.agents.base import Agent
 from dar_jax.agents.q_learner import Learner, QLearner
-from dar_jax.core import Decision, Metrics, Observation, Play, Policy, Rollout, Tree
+from dar_jax.core import Array, Clock, Decision, Metrics, Observation, Policy, Transition, Tree
 from dar_jax.parts.exploration import make_policy
-from dar_jax.parts.replay import Ring
-from dar_jax.parts.schedule import compiled
+from dar_jax.parts.replay import ANYONE, Entry
+
+
+class Duties(NamedTuple):
+    updates: jax.Array  # For each learner, the count that its updates should have reached.
+    regroup: Array | bool = False  # Whether `regroup` has anything to do.
+
+
+class OffPolicyAgent(Agent):
+    """Its state has `learners`, which `q` updates from one ring."""
+
+    q: QLearner
+
+    @abc.abstractmethod
+    def duties(self, state: Tree, clock: Clock) -> Duties: ...
+
+    def observe(self, state: Tree, transition: Transition) -> tuple[Tree, Entry]:
+        """What a decision leaves in the state, and in replay."""
+        return state, self.q.entry(transition)
+
+    def sources(self, state: Tree, index: int) -> tuple[int, Tree]:
+        """The owner whose decisions a learner samples, and any network that values the others'."""
+        return ANYONE, None
+
+    def regroup(self, state: Tree) -> Tree:
+        """Passes weights between learners."""
+        return state
 
 
 class State(NamedTuple):
-    learner: Learner
-    ring: Ring
-    decisions: int
+    learners: tuple[Learner]
 
 
 @dataclasses.dataclass(frozen=True)
-class ReplayAgent:
+class ReplayAgent(OffPolicyAgent):
     q: QLearner
-    rollout_decisions = 1
 
     def init(self, key: jax.Array) -> State:
-        return State(ring=self.q.replay.init(), learner=self.q.init(key), decisions=0)
+        return State((self.q.init(key),))
 
     def initial_carry(self, num_envs: int) -> Tree:
         return self.q.rule.initial_carry(num_envs)
 
-    def policy(self, state: State, training: bool) -> Policy:
-        epsilon = self.q.settings.epsilon_after(state.decisions, training)
-        params = state.learner.fit.params if training else state.learner.evaluated
-        return make_policy(params, epsilon, training)
+    def policy(self, state: State, clock: Clock, training: bool) -> Policy:
+        (learner,) = state.learners
+        epsilon = self.q.settings.epsilon_after(clock.decisions, training)
+        params = learner.online.params if training else learner.evaluated
+        return make_policy(params, epsilon, training, clock)
 
-    @compiled
     def act(
         self, policy: Policy, carry: Tree, observation: Observation, key: jax.Array
     ) -> tuple[Decision, Tree]:
         return self.q.rule.choose(policy, carry, observation, key)
 
-    def rehearse(self, state: State) -> State:
-        """Makes the updates that the decisions now being played earn."""
+    def duties(self, state: State, clock: Clock) -> Duties:
+        """The decisions now being played count too. One is whole only with the row after it."""
         games = self.q.spec.num_envs
-        if state.decisions < 2 * games:  # A decision is whole only with the row after it.
-            return state
-        owed = self.q.updates_due(state.decisions + games) - state.learner.updates
-        return state._replace(learner=self.q.learn(state.learner, state.ring, owed))
+        due = self.q.updates_due(clock.decisions + games)
+        return Duties(jnp.where(clock.decisions < 2 * games, 0, due)[None])
 
-    def update(self, state: State, rollout: Rollout) -> State:
-        games = self.q.spec.num_envs
-        ring = self.q.remember(state.ring, rollout.transitions[0], np.zeros(games, np.int32))
-        return State(state.learner, ring, state.decisions + games)
-
-    def adapt(self, state: State, epoch: int, play: Play) -> State:
-        return state
-
-    def metrics(self, state: State) -> Metrics:
-        return {**state.learner.fit.metrics(), "epsilon": float(self.policy(state, True).epsilon)}
+    def metrics(self, state: State, clock: Clock) -> Metrics:
+        return {"epsilon": self.policy(state, clock, True).epsilon}

@@ -47,9 +47,10 @@ class RepeatEnv:
         self.final_frames: dict[int, np.ndarray] = {}
         """The last frame of each game that the latest step ended."""
 
-    def reset(self) -> Screen:
-        self._restart(self._all)
-        return self._screen(np.ones(self.num_envs, bool))
+    def reset(self, where: np.ndarray | None = None) -> Screen:
+        first = np.ones(self.num_envs, bool) if where is None else where.copy()
+        self._restart(self._all[first])
+        return self._screen(first, first)
 
     def step(self, action: np.ndarray, repeat: np.ndarray) -> tuple[Outcome, Screen]:
         action, repeat = np.asarray(action), np.asarray(repeat)
@@ -78,7 +79,8 @@ class RepeatEnv:
             ended = self._all[first]
             self.final_frames = dict(zip(ended.tolist(), self.emulator.frames(ended), strict=True))
             self._restart(ended)
-        return Outcome(rewards, frames, life_lost, game_over, truncated), self._screen(first)
+        screen = self._screen(first, first | (life_lost & self._stop_at_lost_life))
+        return Outcome(rewards, frames, life_lost, game_over, truncated), screen
 
     def _check(self, action: np.ndarray, repeat: np.ndarray) -> None:
         # EnvPool indexes its action table unchecked.
@@ -96,5 +98,5 @@ class RepeatEnv:
         tick = self.emulator.reset(ids)
         self._lives[ids], self._level[ids] = tick.lives, tick.level
 
-    def _screen(self, first: np.ndarray) -> Screen:
-        return Screen(self.emulator.frames(self._all), first, self._level.copy())
+    def _screen(self, first: np.ndarray, new_life: np.ndarray) -> Screen:
+        return Screen(self.emulator.frames(self._all), first, self._level.copy(), new_life)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from dar_jax.core import Array, Decision
 from dar_jax.parts.exploration import Hold, no_hold
 from dar_jax.parts.repeats import RepeatSpace
+from dar_jax.parts.replay import Kept
 
 
 class Commitment(NamedTuple):
@@ -27,9 +28,9 @@ def next_tick(
 ) -> tuple[Decision, Commitment]:
     """Runs one tick of `new` where a game is `choosing`, and of `old` elsewhere.
 
-    Replay keeps the action, and as its note the ticks that were left, this one included.
+    Replay keeps the action, and as its extra the ticks that were left, this one included.
     """
     now = jax.tree.map(lambda a, b: jnp.where(choosing, a, b), new, old)
     action, output = space.action(now.output), jnp.where(choosing, now.output, -1)
-    decision = Decision(action, jnp.full_like(action, tick_frames), output, (action, now.ticks))
+    decision = Decision(action, jnp.full_like(action, tick_frames), output, Kept(action, now.ticks))
     return decision, now._replace(ticks=now.ticks - 1)

@@ -6,18 +6,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
-from dar_jax.core import Array, Policy, Tree
-from dar_jax.parts.networks import NetworkSettings
+from dar_jax.core import Array, Clock, Policy, Tree
 from dar_jax.parts.repeats import RepeatSpace
-from dar_jax.settings import setting
+from dar_jax.settings import Settings, setting
 
 LONGEST_HOLD_TICKS = 10_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ValueSettings(NetworkSettings):
-    """The settings of an agent that acts greedily on values."""
+class ExplorationSettings(Settings):
+    """For an agent that acts greedily on values."""
 
     final_epsilon: float = setting(0.1, "Epsilon after its fall from 1.", low=0, high=1)
     eval_epsilon: float = setting(0.05, "Epsilon in evaluation.", low=0, high=1)
@@ -27,17 +27,14 @@ class ValueSettings(NetworkSettings):
         choices=("epsilon", "ez"),
     )
 
-    def epsilon(self, fallen: float, training: bool) -> float:
+    def epsilon(self, fallen: Array, training: bool) -> jax.Array:
         """`fallen` is the share of epsilon's fall that has passed."""
-        return (
-            float(np.interp(fallen, (0, 1), (1, self.final_epsilon)))
-            if training
-            else self.eval_epsilon
-        )
+        falling = optax.linear_schedule(1.0, self.final_epsilon, 1)(fallen)
+        return jnp.asarray(falling if training else self.eval_epsilon, jnp.float32)
 
 
-def make_policy(params: Tree, epsilon: float | list[float], training: bool) -> Policy:
-    return Policy(params, np.asarray(epsilon, np.float32), np.asarray(training))
+def make_policy(params: Tree, epsilon: Array | float, training: bool, clock: Clock) -> Policy:
+    return Policy(params, jnp.asarray(epsilon, jnp.float32), jnp.asarray(training), clock)
 
 
 def with_epsilon(policy: Policy, epsilon: float) -> Policy:
@@ -81,7 +78,7 @@ class Explorer:
         key: jax.Array,
         greedy: Array,
         hold: Hold,
-        first: Array,
+        new_life: Array,
         epsilon: Array,
         training: Array,
     ) -> tuple[jax.Array, Hold]:
@@ -89,21 +86,16 @@ class Explorer:
             return epsilon_greedy(key, greedy, self.space.size, epsilon), hold
         choice_key, hold_key = jax.random.split(key)
         random = epsilon_greedy(choice_key, jnp.asarray(-1), self.space.size, epsilon)
-        holding = (hold.frames > 0) & ~first & training & (epsilon > 0)
+        holding = (hold.frames > 0) & ~new_life & training & (epsilon > 0)
         output = jnp.where(holding, hold.output, jnp.where(random < 0, greedy, random))
         drawn = jnp.where(random < 0, 0, zeta_ticks(hold_key) * self.tick_frames)
         owed = jnp.where(holding, hold.frames, drawn)
         return output, Hold(output, owed - self.space.repeat(output))
 
     def batch(
-        self,
-        key: jax.Array,
-        greedy: Array,
-        hold: Hold,
-        first: Array,
-        epsilon: Array,
-        training: Array,
+        self, key: jax.Array, greedy: Array, hold: Hold, new_life: Array, policy: Policy
     ) -> tuple[jax.Array, Hold]:
-        """The choice of every game. `epsilon` is one number, or one per game."""
-        keys, epsilon = jax.random.split(key, len(first)), jnp.broadcast_to(epsilon, first.shape)
-        return jax.vmap(self, (0, 0, 0, 0, 0, None))(keys, greedy, hold, first, epsilon, training)
+        """The choice of every game. The policy's epsilon is one number, or one per game."""
+        keys, epsilon = jax.random.split(key, len(greedy)), policy.epsilon + jnp.zeros(len(greedy))
+        each = jax.vmap(self, (0, 0, 0, 0, 0, None))
+        return each(keys, greedy, hold, new_life, epsilon, policy.training)

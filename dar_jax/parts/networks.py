@@ -1,15 +1,19 @@
-"""The papers' networks. All take a batch of uint8 stacks."""
+"""The papers' networks. A torso is any Flax module from a batch of uint8 stacks to features."""
 
 import dataclasses
+import inspect
 import math
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from dar_jax.core import STACK, Array, Scenery, Spec, Tree, UserError
-from dar_jax.parts import convolution
-from dar_jax.settings import AgentSettings, EnvSettings, RunSettings, setting
+from dar_jax import sources
+from dar_jax.core import STACK, Array, Spec, Tree, UserError
+from dar_jax.parsing import suggestion
+from dar_jax.parts import kernels
+from dar_jax.settings import EnvSettings, RunSettings, Settings, setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Layout:
 CENTRED_GAIN = 4
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL = ((16, 8, 4), (32, 4, 2))
-TORSOS = {
+LAYOUTS = {
     "nature": Layout(_NATURE),
     "dopamine": Layout(_NATURE, init="xavier", same_padding=True),
     "nature_norm": Layout(_NATURE, init="he", normed_convolutions=True, normed_dense=True),
@@ -34,17 +38,48 @@ TORSOS = {
     "quick": Layout(((16, 4, 2), (32, 4, 2)), init="he", normed_dense=True, centred=True),
     "dense": Layout((), init="he"),
 }
+MODULES = {"impala": "dar_jax.parts.impala:Impala"}
+# Variance scaling's (scale, mode, distribution). `uniform` is Torch's rule, as in both papers' code.
+_SCALING = {
+    "uniform": (1 / 3, "fan_in", "uniform"),
+    "xavier": (1, "fan_avg", "uniform"),
+    "he": (2, "fan_in", "truncated_normal"),
+}
+
+
+def _torso_name(name: str) -> str:
+    known = [*LAYOUTS, *MODULES]
+    if name.lower() in known:
+        return name.lower()
+    if ":" not in name:
+        hint = suggestion(name, known)
+        raise ValueError(f"use one of {', '.join(known)}, or MODULE:CLASS of a Flax module.{hint}")
+    try:
+        kind = sources.resolve(name)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"{error}. Give MODULE:CLASS, where Python can import MODULE.") from None
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+        raise ValueError("this is not a subclass of flax.linen.Module.")
+    return name
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class NetworkSettings(AgentSettings):
-    """The settings of an agent that has a `Torso`."""
-
-    torso: str = setting("nature", "The convolutions (docs/protocol.md).", choices=tuple(TORSOS))
+class NetworkSettings(Settings):
+    torso: str = setting(
+        "nature",
+        f"One of {', '.join([*LAYOUTS, *MODULES])}, or any Flax module as MODULE:CLASS.",
+        clean=_torso_name,
+    )
     hidden_units: int = setting(512, "Width of the dense layer.", low=1, high=16_384)
 
+    @property
+    def centred(self) -> bool:
+        return self.torso in LAYOUTS and LAYOUTS[self.torso].centred
+
     def check(self, run: RunSettings, env: EnvSettings) -> None:
-        least, layout = 1, TORSOS[self.torso]
+        if (layout := LAYOUTS.get(self.torso)) is None:
+            return self._check_module(env.shapes()[1])
+        least = 1
         for _, size, stride in reversed(layout.convolutions):
             least = (least - 1) * stride + size
         if (size := min(env.shapes()[1])) < least and not layout.same_padding:
@@ -52,43 +87,57 @@ class NetworkSettings(AgentSettings):
                 f"--frame_size={size} is too small for --torso={self.torso}; use at least {least}."
             )
 
-    def make_torso(self, spec: Spec) -> "Torso":
-        return Torso(TORSOS[self.torso], self.hidden_units, spec.scenery)
+    def _check_module(self, frame_shape: tuple[int, int]) -> None:
+        pixels = jax.ShapeDtypeStruct((2, STACK, *frame_shape), jnp.uint8)
+        rule = f"--torso={self.torso} must map uint8 stacks {list(pixels.shape)} to [2, features]"
+        try:
+            y, variables = jax.eval_shape(self._module().init_with_output, jax.random.key(0), pixels)
+            shape = y.shape
+        except Exception as error:
+            raise UserError(f"{rule}, but it raised {error!r}") from error
+        if len(shape) != 2 or shape[0] != 2 or variables.keys() - {"params"}:
+            raise UserError(
+                f"{rule} with only `params`, but it gave {list(shape)} with {', '.join(variables)}."
+            )
+
+    def _module(self) -> nn.Module:
+        kind = sources.resolve(MODULES.get(self.torso, self.torso))
+        sized = "hidden_units" in inspect.signature(kind).parameters
+        return kind(hidden_units=self.hidden_units) if sized else kind()
+
+    def make_torso(self, spec: Spec) -> nn.Module:
+        if self.torso not in LAYOUTS:
+            return self._module()
+        return Torso(LAYOUTS[self.torso], self.hidden_units, spec.mean_frame)
+
+    def make_q_network(self, spec: Spec, num_outputs: int) -> "QNetwork":
+        scheme = "xavier" if self.torso == "dopamine" else "uniform"
+        return QNetwork(self.make_torso(spec), num_outputs, scheme)
+
+
+def uniform(limit: float) -> nn.initializers.Initializer:
+    """Uniform within `limit` of zero, for a parameter whose own shape does not give the limit."""
+    return lambda key, shape, *_: nn.initializers.uniform(2 * limit)(key, shape) - limit
 
 
 def _weights(
-    module: nn.Module, init: str, shape: tuple[int, ...], fan_in: int, units: int
+    module: nn.Module, scheme: str, shape: tuple[int, ...], in_axis: int, out_axis: int
 ) -> tuple[jax.Array, jax.Array]:
-    """A layer's kernel and bias. `uniform` is Torch's rule, which both papers' code uses."""
-
-    def uniform(limit: float) -> nn.initializers.Initializer:
-        return lambda key, shape, *_: jax.random.uniform(key, shape, minval=-limit, maxval=limit)
-
-    if init == "uniform":
-        kernel = bias = uniform(fan_in**-0.5)
-    elif init == "xavier":
-        fan_out = units * math.prod(shape[:-2])
-        kernel, bias = uniform((6 / (fan_in + fan_out)) ** 0.5), nn.initializers.zeros
-    else:
-        # The divisor restores the variance that truncation at two deviations removes.
-        kernel = nn.initializers.truncated_normal((2 / fan_in) ** 0.5 / 0.87962566)
-        bias = nn.initializers.zeros
-    return module.param("kernel", kernel, shape), module.param("bias", bias, (units,))
+    """A layer's kernel and bias."""
+    kernel = nn.initializers.variance_scaling(*_SCALING[scheme], in_axis, out_axis)  # type: ignore[arg-type]
+    fan_in = math.prod(shape) // shape[out_axis]
+    bias = uniform(fan_in**-0.5) if scheme == "uniform" else nn.initializers.zeros
+    return module.param("kernel", kernel, shape), module.param("bias", bias, (shape[out_axis],))
 
 
 class Dense(nn.Module):
-    """The kernel is [out, in], so that a small batch does not repack it on CPU."""
-
     units: int
     scheme: str = "uniform"
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        fan_in = x.shape[-1]
-        kernel, bias = _weights(self, self.scheme, (self.units, fan_in), fan_in, self.units)
-        # The barrier keeps the kernel as the left operand, which XLA reads where it lies.
-        y = jax.lax.optimization_barrier(jnp.tensordot(kernel, x, (1, -1)))
-        return jnp.moveaxis(y, 0, -1) + bias
+        kernel, bias = _weights(self, self.scheme, (self.units, x.shape[-1]), 1, 0)
+        return kernels.dense(x, kernel) + bias
 
 
 class Conv(nn.Module):
@@ -96,22 +145,23 @@ class Conv(nn.Module):
 
     channels: int
     size: int
-    stride: int
-    layout: Layout
+    stride: int = 1
+    scheme: str = "uniform"
+    same_padding: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, background: jax.Array | None = None) -> jax.Array:
         pixels = x.dtype == jnp.uint8
         inputs, spatial = (STACK, (2, 3)) if pixels else (x.shape[-1], (1, 2))
-        if self.layout.same_padding:
+        if self.same_padding:
             padding = [(0, 0)] * x.ndim
             for axis in spatial:
                 total = self.size - ((x.shape[axis] - 1) % self.stride + 1)
                 padding[axis] = (total // 2, total - total // 2)
             x = jnp.pad(x, padding)
         shape = (self.size, self.size, inputs, self.channels)
-        kernel, bias = _weights(self, self.layout.init, shape, math.prod(shape[:3]), self.channels)
-        convolve = convolution.convolve_pixels if pixels else convolution.convolve
+        kernel, bias = _weights(self, self.scheme, shape, 2, 3)
+        convolve = kernels.convolve_pixels if pixels else kernels.convolve
         y = convolve(x, kernel, self.stride)
         if background is not None:
             # By linearity, one convolution of the background serves the whole batch.
@@ -121,39 +171,45 @@ class Conv(nn.Module):
 
 
 class Torso(nn.Module):
-    """Stacks to the activations of the last hidden layer."""
+    """Convolutions and a dense layer."""
 
     layout: Layout
     hidden_units: int
-    scenery: Scenery
+    mean_frame: bytes | None = dataclasses.field(default=None, repr=False)
 
     @nn.compact
     def __call__(self, pixels: jax.Array) -> jax.Array:
         def activate(x: jax.Array, normed: bool) -> jax.Array:
             return nn.relu(nn.LayerNorm()(x) if normed else x)
 
-        x = pixels if self.layout.convolutions else pixels / 255
-        background = None
-        if self.layout.centred:
+        layout, shape, background = self.layout, pixels.shape[-2:], None
+        x = pixels if layout.convolutions else pixels / 255
+        if layout.centred:
             # A parameter, so that it is saved with the policy. Rounding gives it no gradient.
-            background = self.param("background", lambda _: jnp.asarray(self.scenery.mean_frame()))
-        for channels, size, stride in self.layout.convolutions:
-            x = Conv(channels, size, stride, self.layout)(x, background)
-            x, background = activate(x, self.layout.normed_convolutions), None
-        x = Dense(self.hidden_units, self.layout.init)(x.reshape(len(x), -1))
-        return activate(x, self.layout.normed_dense)
+            frame = np.frombuffer(self.mean_frame or bytes(math.prod(shape)), np.uint8)
+            background = self.param("background", lambda _: jnp.float32(frame.reshape(shape)))
+        for convolution in layout.convolutions:
+            x = Conv(*convolution, layout.init, layout.same_padding)(x, background)
+            x, background = activate(x, layout.normed_convolutions), None
+        x = Dense(self.hidden_units, layout.init)(x.reshape(len(x), -1))
+        return activate(x, layout.normed_dense)
 
 
 class QNetwork(nn.Module):
     """One value per output."""
 
-    torso: Torso
+    torso: nn.Module
     num_outputs: int
+    scheme: str = "uniform"
 
     @nn.compact
     def __call__(self, pixels: jax.Array) -> jax.Array:
-        scheme = "xavier" if self.torso.layout.init == "xavier" else "uniform"
-        return Dense(self.num_outputs, scheme)(self.torso(pixels))
+        return Dense(self.num_outputs, self.scheme)(self.torso(pixels))
+
+
+def as_images(pixels: jax.Array) -> jax.Array:
+    """Stacks as Flax's own convolutions take them: [batch, height, width, STACK], from 0 to 1."""
+    return jnp.moveaxis(pixels, -3, -1) / 255
 
 
 def blank_pixels(spec: Spec) -> jax.Array:

@@ -1,62 +1,83 @@
-"""The reference codebases' optimisers, without their learning rates, and one gradient step."""
+"""The reference codebases' optimisers as settings, and one gradient step."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from dar_jax.core import Array, Metrics, Tree
+from dar_jax.core import Clock, Metrics, Tree
+from dar_jax.parts import kernels
+from dar_jax.settings import Settings, setting
 
 
-def centred_rmsprop() -> optax.GradientTransformation:
-    """DQN's rule. Its epsilon of 0.01 was for a summed loss; ours is a mean over 32."""
-    return optax.scale_by_stddev(decay=0.95, eps=0.01 / 32**2, initial_scale=0, eps_in_sqrt=True)
-
-
-def shared_rmsprop() -> optax.GradientTransformation:
-    """A3C's rule, as TensorFlow has it."""
-    return optax.scale_by_rms(decay=0.99, eps=0.1, initial_scale=1, eps_in_sqrt=True)
-
-
-def clip_each_tensor(norm: float) -> optax.GradientTransformation:
-    return optax.stateless_with_tree_map(
-        lambda g, _: g * norm / jnp.maximum(norm, jnp.linalg.norm(jnp.ravel(g)))
-    )
-
-
-class Fit(NamedTuple):
-    """Parameters and the state of their optimisation."""
-
+class TrainState(NamedTuple):
     params: Tree
     optimizer: optax.OptState
     updates: jax.Array
-    loss: jax.Array  # A running mean over about a hundred updates.
-
-    def metrics(self) -> Metrics:
-        updates = int(self.updates)
-        return {"updates": updates, "loss": float(self.loss) if updates else None}
 
 
-def start(optimizer: optax.GradientTransformation, params: Tree) -> Fit:
-    return Fit(params, optimizer.init(params), jnp.zeros((), jnp.int32), jnp.zeros((), jnp.float32))
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Optimizer(Settings):
+    learning_rate: float = setting(2.5e-4, "The optimiser's first step size.", low=0, high=1)
+    final_rate_share: float = setting(
+        1.0, "Over the budget, the rate falls in a line to this share of itself.", low=0, high=1
+    )
+
+    def transform(self) -> optax.GradientTransformation:
+        """From gradients to directions, which the learning rate then scales."""
+        raise NotImplementedError
+
+    def rate(self, clock: Clock) -> jax.Array:
+        falling = optax.linear_schedule(1.0, self.final_rate_share, 1)
+        return self.learning_rate * jnp.asarray(falling(clock.progress))
+
+    def init(self, params: Tree) -> TrainState:
+        return TrainState(params, self.transform().init(params), jnp.zeros((), jnp.int32))
+
+    def descend(self, state: TrainState, grads: Tree, clock: Clock) -> tuple[TrainState, Metrics]:
+        # Unless the whole backward pass comes first, XLA copies a layer before updating it in place.
+        params, grads = kernels.materialise((state.params, grads))
+        directions, optimizer = self.transform().update(grads, state.optimizer, params)
+        params = optax.tree.add_scale(params, -self.rate(clock), directions)
+        norm = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(grads)))
+        return TrainState(params, optimizer, state.updates + 1), {"grad_norm": norm}
 
 
-def descend(
-    optimizer: optax.GradientTransformation, fit: Fit, loss: Array, grads: Tree, rate: Array | float
-) -> Fit:
-    # Unless the whole backward pass comes first, XLA copies a layer before updating it in place.
-    params, grads = jax.lax.optimization_barrier((fit.params, grads))
-    directions, state = optimizer.update(grads, fit.optimizer, params)
-    params = jax.tree.map(lambda p, d: p - rate * d, params, directions)
-    updates = fit.updates + 1
-    return Fit(params, state, updates, fit.loss + (loss - fit.loss) / jnp.minimum(updates, 100))
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DqnOptimizer(Optimizer):
+    optimizer: str = setting(
+        "rmsprop", "DQN's centred RMSProp, or Adam.", choices=("rmsprop", "adam")
+    )
+    adam_epsilon: float = setting(1.5e-4, "Adam's epsilon.", low=1e-12)
+
+    def transform(self) -> optax.GradientTransformation:
+        if self.optimizer == "adam":
+            return optax.scale_by_adam(eps=self.adam_epsilon)
+        # DQN's epsilon of 0.01 was for a summed loss; ours is a mean over 32.
+        return optax.scale_by_stddev(0.95, eps=0.01 / 32**2, initial_scale=0, eps_in_sqrt=True)
 
 
-def falling_rate(rate: float, final_share: float, decisions: int, horizon: int) -> float:
-    """Falls in a line to `final_share` of `rate` at the horizon, and stays there."""
-    return rate * (1 - (1 - final_share) * min(decisions / horizon, 1))
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class A3cOptimizer(Optimizer):
+    optimizer: str = setting("rmsprop", "Shared RMSProp, or Adam.", choices=("rmsprop", "adam"))
+    max_grad_norm: float = setting(40.0, "Limit on the norm of each tensor's gradient.", low=1e-6)
+
+    def transform(self) -> optax.GradientTransformation:
+        limit = self.max_grad_norm
+        clip = optax.stateless_with_tree_map(
+            lambda g, _: g * limit / jnp.maximum(limit, jnp.linalg.norm(jnp.ravel(g)))
+        )
+        if self.optimizer == "adam":
+            return optax.chain(clip, optax.scale_by_adam(eps=1e-5))
+        # As TensorFlow has it.
+        return optax.chain(clip, optax.scale_by_rms(0.99, 0.1, initial_scale=1, eps_in_sqrt=True))
 
 
-running_mean = jax.jit(optax.incremental_update)
-"""`running_mean(new, mean, share)`. Weights averaged over time play better than the latest."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClippedRadam(Optimizer):
+    max_grad_norm: float = setting(10.0, "Limit on the gradient's global norm.", low=1e-6)
+
+    def transform(self) -> optax.GradientTransformation:
+        return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), optax.scale_by_radam())

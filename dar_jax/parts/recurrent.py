@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from dar_jax.parts.networks import Dense, Torso
+from dar_jax.parts.networks import Dense, uniform
 
 
 class Memory(NamedTuple):
@@ -37,16 +37,9 @@ class Lstm(nn.Module):
 
         # One Glorot draw serves the input's and the hidden state's parts of the cell's matrix.
         features = x.shape[-1]
-        limit = (6 / (features + 5 * self.units)) ** 0.5
-        kernel, recurrent = (
-            self.param(
-                name, lambda k, s: jax.random.uniform(k, s, minval=-limit, maxval=limit), shape
-            )
-            for name, shape in (
-                ("kernel", (4 * self.units, features)),
-                ("recurrent", (4 * self.units, self.units)),
-            )
-        )
+        glorot = uniform((6 / (features + 5 * self.units)) ** 0.5)
+        kernel = self.param("kernel", glorot, (4 * self.units, features))
+        recurrent = self.param("recurrent", glorot, (4 * self.units, self.units))
         gates = x @ kernel.T + self.param("bias", nn.initializers.zeros, (4 * self.units,))
         by_time = (gates.swapaxes(0, 1), first.T)
         memory, hidden = jax.lax.scan(advance, memory, by_time, unroll=True)
@@ -56,7 +49,7 @@ class Lstm(nn.Module):
 class ActorCritic(nn.Module):
     """Stacks [games, decisions, ...] to each head's logits and the value."""
 
-    torso: Torso
+    torso: nn.Module
     lstm_units: int
     head_sizes: tuple[int, ...]
 

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from dar_jax.core import Array, Decision, Tree
+from dar_jax.core import Array, Decision, Extras
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,5 +31,5 @@ class RepeatSpace:
     def repeat(self, output: Array) -> jax.Array:
         return jnp.asarray(self.repeats)[self.repeat_index(output)]
 
-    def decision(self, output: Array, extras: Tree = ()) -> Decision:
+    def decision(self, output: Array, extras: Extras) -> Decision[Extras]:
         return Decision(self.action(output), self.repeat(output), output, extras)

@@ -7,17 +7,24 @@ with the same game, which leaves out those cut by the time limit and those in fl
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from dar_jax.core import STACK, Array, Spec
-from dar_jax.parts import memory
-from dar_jax.parts.schedule import compiled
+from dar_jax.core import STACK, Array, Spec, Tree
+from dar_jax.parts import kernels
 
 ANYONE = -1
 """As an owner to sample from: all of them."""
+
+
+class Kept(NamedTuple):
+    """The two integers that a decision leaves in replay."""
+
+    output: Array
+    extra: Array  # For the agent's own use.
 
 
 class Entry(NamedTuple):
@@ -29,7 +36,7 @@ class Entry(NamedTuple):
     discount: Array
     terminal: Array
     owner: Array  # The member of an ensemble that decided; 0 for a single learner.
-    note: Array  # An integer for the agent's own use.
+    extra: Array
 
 
 class Rows(NamedTuple):
@@ -95,6 +102,33 @@ class Sample:
         return Window(now, length, leaves[length - 1])
 
 
+class Batch(NamedTuple):
+    """Sampled decisions. Only what a loss reads of them is gathered from the ring."""
+
+    ring: Ring
+    rows: jax.Array
+    games: jax.Array
+    owner: Array | int
+    found: jax.Array  # False if the owner has no decision to learn from.
+
+    def __call__(self, read: Callable[..., Tree], *arrays: Array) -> Tree:
+        """Maps `read(sample, *rows of arrays)` over the batch."""
+
+        def one(row: jax.Array, game: jax.Array, *rest: Array) -> Tree:
+            return read(Sample(self.ring, row, game, self.owner), *rest)
+
+        return kernels.materialise(jax.vmap(one)(self.rows, self.games, *arrays))
+
+    def entries(self) -> Entry:
+        return self(Sample.entry)
+
+    def pixels(self, ahead: Array | int = 0) -> jax.Array:
+        return self(Sample.pixels, jnp.broadcast_to(ahead, self.rows.shape))
+
+    def window(self, size: int) -> Window:
+        return self(lambda sample: sample.window(size))
+
+
 @dataclasses.dataclass(frozen=True)
 class Replay:
     capacity: int
@@ -107,20 +141,11 @@ class Replay:
         return math.ceil(self.capacity / self.spec.num_envs) + STACK
 
     def init(self) -> Ring:
-        needed = size_in_bytes(self.num_rows * self.spec.num_envs, self.spec.frame_shape)
-        memory.require(needed, memory.device_limit(), self.capacity)
-        ring = self._init()
-        shape = (self.num_rows, self.spec.num_envs, *self.spec.frame_shape)
-        return ring._replace(rows=ring.rows._replace(frames=memory.unset(shape, jnp.uint8)))
-
-    @compiled
-    def _init(self) -> Ring:
-        """A ring without its frames."""
         rows, games = self.num_rows, self.spec.num_envs
         kinds = (bool, jnp.int32, jnp.float32, jnp.float32, bool, jnp.int32, jnp.int32)
         return Ring(
             Rows(
-                jnp.zeros(0),
+                jax.lax.empty((rows, games, *self.spec.frame_shape), jnp.uint8),
                 Entry(*(jnp.zeros((rows, games), kind) for kind in kinds)),
                 jnp.zeros((rows, self.owners + 1), jnp.int32),
             ),
@@ -129,7 +154,7 @@ class Replay:
             newest_counts=jnp.zeros(self.owners + 1, jnp.int32),
         )
 
-    def insert(self, ring: Ring, frames: Array, entry: Entry) -> Ring:
+    def add(self, ring: Ring, frames: Array, entry: Entry) -> Ring:
         """Adds a row. Call it from a function that donates `ring`."""
         entry = Entry(
             *(jnp.asarray(x, like.dtype) for x, like in zip(entry, ring.newest, strict=True))
@@ -146,7 +171,12 @@ class Replay:
         )
         return Ring(rows, ring.written + 1, entry, counts)
 
-    def draw(
+    def sample(self, ring: Ring, key: jax.Array, size: int, owner: Array | int = ANYONE) -> Batch:
+        keys = jax.random.split(key, size)
+        rows, games, found = jax.vmap(self._draw, (None, 0, None))(ring, keys, owner)
+        return Batch(ring, rows, games, owner, found)
+
+    def _draw(
         self, ring: Ring, key: jax.Array, owner: Array | int
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The row and game of one of `owner`'s learnable decisions, and whether there is any."""

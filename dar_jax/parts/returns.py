@@ -17,7 +17,7 @@ class Feedback(NamedTuple):
     discount: jax.Array
     terminal: jax.Array
     # The time limit stopped the repeat part-way, so it is no sample of the chosen output.
-    cut: jax.Array
+    truncated: jax.Array
 
 
 def feedback(outcome: Outcome, settings: AgentSettings, spec: Spec) -> Feedback:
@@ -38,8 +38,8 @@ def feedback(outcome: Outcome, settings: AgentSettings, spec: Spec) -> Feedback:
 def lambda_returns(f: Feedback, values: jax.Array, lambda_: float) -> jax.Array:
     """G_t = r_t + d_t ((1 - lambda) v_{t+1} + lambda G_{t+1}); `lambda_=1` gives n-step returns.
 
-    `values` has one more entry than `f`, for the state after the last decision. A cut decision's
-    return is the value of its own state, so that those before it bootstrap from there.
+    `values` has one more entry than `f`, for the state after the last decision. A truncated
+    decision's return is the value of its own state, so that those before it bootstrap from there.
     """
     chex.assert_shape(values, (len(f.reward) + 1,))
 
@@ -48,7 +48,7 @@ def lambda_returns(f: Feedback, values: jax.Array, lambda_: float) -> jax.Array:
     ) -> tuple[jax.Array, jax.Array]:
         f_t, v_tm1, v_t = x
         g_tm1 = f_t.reward + f_t.discount * ((1 - lambda_) * v_t + lambda_ * g_t)
-        g_tm1 = jnp.where(f_t.cut, v_tm1, g_tm1)
+        g_tm1 = jnp.where(f_t.truncated, v_tm1, g_tm1)
         return g_tm1, g_tm1
 
     return jax.lax.scan(earlier, values[-1], (f, values[:-1], values[1:]), reverse=True)[1]

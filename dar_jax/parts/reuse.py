@@ -10,7 +10,7 @@ from dar_jax.core import Tree
 from dar_jax.parts.networks import Torso, forward
 
 Layers = dict[tuple[str, ...], jax.Array]
-"""The output of each layer of a torso that has a product, by the layer's path."""
+"""The output of each layer of a built-in torso that has a product, by the layer's path."""
 
 
 def _each_layer(change: Callable[[tuple[str, ...], jax.Array], jax.Array]) -> Any:
@@ -35,10 +35,10 @@ def replay(network: nn.Module, params: Tree, layers: Layers, *inputs: Tree) -> T
         return forward(network, params, *inputs)
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def _known(y: jax.Array, value: jax.Array) -> jax.Array:
     """`value`, with the gradient of `y`. Nothing reads `y`, so XLA drops its product."""
     return value
 
 
-_known.defvjp(lambda y, value: (value, None), lambda _, g: (g, None))
+_known.defjvp(lambda primals, tangents: (primals[1], tangents[0]))

@@ -2,80 +2,76 @@
 
 import dataclasses
 import os
-import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from absl import app, flags, logging
+from absl import app, logging
+from absl.flags import FLAGS, FlagValues
 
 from dar_jax.core import UserError
-from dar_jax.settings import Settings, show
-from dar_jax.training import archive, loop, signals
-from dar_jax.training.experiment import Experiment
+from dar_jax.experiment import Experiment
+from dar_jax.settings import Settings, setting
+from dar_jax.storage import archive
+from dar_jax.training import flags, loop, signals
 
 Options = TypeVar("Options", bound=Settings)
 
 
-def _define(field: dataclasses.Field[Any], default: Any) -> None:
-    choices = field.metadata["choices"]
-    text = field.metadata["help"] + (f" One of: {', '.join(choices)}." if choices else "")
-    if isinstance(default, bool):
-        flags.DEFINE_boolean(field.name, default, text, module_name=sys.argv[0])
-    elif field.metadata["repeatable"]:
-        flags.DEFINE_multi_string(field.name, [], text, module_name=sys.argv[0])
-    else:
-        flags.DEFINE_string(field.name, show(default), text, module_name=sys.argv[0])
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Launch(Settings):
+    """The flags of a training binary that are not settings of its experiment."""
+
+    preset: str | None = setting(None, "A set of values, which other flags override.")
+    seeds: tuple[int, ...] = setting(
+        (), "Train these seeds together, each in its own folder under --workdir.", low=0, high=2**32 - 1
+    )
+    workdir: str | None = setting(
+        None, "The run folder. By default it is under runs/, named from the settings."
+    )
 
 
-def _given(names: Iterable[str]) -> dict[str, Any]:
-    return {name: flags.FLAGS[name].value for name in names if flags.FLAGS[name].present}
-
-
-def _underscores(argument: str) -> str:
-    return re.sub(r"^--([\w-]+)", lambda flag: "--" + flag[1].replace("-", "_"), argument)
+def guarded(work: Callable[[], int | None]) -> int | None:
+    """The exit status of `work`, with one line for a mistake or a signal."""
+    try:
+        return work()
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except signals.Stopped as stop:
+        print(f"{stop} Run the same command to carry on.", file=sys.stderr)
+        return 128 + stop.number
+    except KeyboardInterrupt:
+        return 130
 
 
 def _run(main: Callable[[list[str]], int | None]) -> NoReturn:
-    def guarded(argv: list[str]) -> int | None:
-        if not flags.FLAGS["verbosity"].present:
+    """`main` gets the arguments after `--`."""
+    passed_on: list[str] = []
+
+    def parser(argv: list[str]) -> list[str]:
+        if status := guarded(lambda: passed_on.extend(flags.parse(FLAGS, argv[1:]))):
+            sys.exit(status)
+        if not FLAGS["verbosity"].present:
             # JAX's notes on absent accelerators would bury a one-line error.
             logging.set_verbosity(logging.WARNING)
-        try:
-            return main(argv[1:])
-        except UserError as error:
-            print(f"Error: {error}", file=sys.stderr)
-            return 2
-        except signals.Stopped as stop:
-            print(f"{stop} Run the same command to carry on.", file=sys.stderr)
-            return 128 + stop.number
-        except KeyboardInterrupt:
-            return 130
+        return argv[:1]
 
-    app.run(guarded, argv=[_underscores(argument) for argument in sys.argv])
+    app.run(lambda _: guarded(lambda: main(passed_on)), flags_parser=parser)
 
 
-def _refuse(arguments: Sequence[str]) -> None:
-    if arguments:
-        raise UserError(
-            f"Unexpected argument {arguments[0]!r}; write --flag=value, in quotes if it has spaces."
-        )
-
-
-def parse_settings(arguments: Sequence[str]) -> dict[str, str]:
-    """Training flags that a tool passes on, as keywords for `Experiment.override`."""
-    values, rest = {}, list(arguments)
-    while rest:
-        if not rest[0].startswith("--"):
-            _refuse(rest)
-        name, equals, value = rest.pop(0)[2:].partition("=")
-        if not equals and rest and not rest[0].startswith("--"):
-            value = rest.pop(0)
-        elif not equals:
-            name, value = (name[2:], "false") if name.startswith("no") else (name, "true")
-        values[name] = value
+def training_flags(experiments: Sequence[Experiment], arguments: Sequence[str]) -> dict[str, str]:
+    """Flags that a tool passes on, as keywords for `Experiment.override`."""
+    own, fields, defaults = FlagValues(), Launch().fields(), Launch().values()
+    for experiment in experiments:
+        fields, defaults = fields | experiment.fields(), defaults | experiment.settings()
+    flags.define(own, fields, defaults, __name__)
+    flags.refuse(flags.parse(own, arguments))
+    values = flags.given(own, fields)
+    if misplaced := sorted(values.keys() & {"seeds", "workdir"}):
+        raise UserError(f"--{misplaced[0]} is not a setting of a run, so it cannot follow `--`.")
     return values
 
 
@@ -83,31 +79,33 @@ def train(experiment: Experiment) -> NoReturn:
     """Runs a training binary."""
 
     def main(arguments: list[str]) -> None:
-        _refuse(arguments)
-        loop.train(experiment.override(**_given(["preset", *fields])), flags.FLAGS.workdir)
+        flags.refuse(arguments)
+        launch = Launch(**flags.given(FLAGS, Launch().fields(), lists_add_up=True))
+        chosen = experiment.override(launch.preset, **flags.given(FLAGS, experiment.fields()))
+        if not FLAGS["seeds"].present:
+            loop.train(chosen, launch.workdir)
+        elif FLAGS["seed"].present or not launch.seeds:
+            raise UserError("--seeds takes a list, such as --seeds=0,1,2, in place of --seed.")
+        else:
+            seeds = dict.fromkeys(launch.seeds)
+            loop.train_together([chosen.override(seed=seed) for seed in seeds], launch.workdir)
 
-    fields, values = experiment.fields(), experiment.settings()
-    for name, field in fields.items():
-        _define(field, values[name])
-    presets = f"One of: {', '.join(experiment.presets)}. Other flags override it."
-    flags.DEFINE_string("preset", experiment.preset, presets, module_name=sys.argv[0])
-    folder = "The run folder. By default it is under runs/, named from the settings."
-    flags.DEFINE_string("workdir", None, folder, module_name=sys.argv[0])
+    flags.define(FLAGS, Launch().fields(), Launch(preset=experiment.preset).values(), sys.argv[0])
+    flags.define(FLAGS, experiment.fields(), experiment.settings(), sys.argv[0])
     _run(main)
 
 
 def tool(kind: type[Options], main: Callable[..., int | None], passes_on: bool = False) -> NoReturn:
-    """Runs `main(options)`. With `passes_on`, it also gets the training flags that follow `--`."""
+    """Runs `main(options)`. With `passes_on`, it also gets the arguments that follow `--`."""
 
     def parsed(arguments: list[str]) -> int | None:
-        options = kind(**_given(field.name for field in dataclasses.fields(kind)))
+        options = kind(**flags.given(FLAGS, kind().fields(), lists_add_up=True))
         if passes_on:
-            return main(options, parse_settings(arguments))
-        _refuse(arguments)
+            return main(options, arguments)
+        flags.refuse(arguments)
         return main(options)
 
-    for field in dataclasses.fields(kind):
-        _define(field, field.default)
+    flags.define(FLAGS, kind().fields(), kind().values(), sys.argv[0])
     _run(parsed)
 
 

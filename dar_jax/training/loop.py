@@ -2,31 +2,35 @@
 
 import contextlib
 import os
-import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-import jax
-import numpy as np
-
-from dar_jax.core import Metrics, Policy, UserError
-from dar_jax.parts.exploration import with_epsilon
-from dar_jax.training import evaluation, logs, machine, seeds, signals
-from dar_jax.training.config import Config
+from dar_jax import machine
+from dar_jax.core import UserError
+from dar_jax.experiment import Experiment
+from dar_jax.parsing import show
+from dar_jax.storage import logs
+from dar_jax.storage.config import Config, Resumed
+from dar_jax.storage.folder import Run
+from dar_jax.storage.history import History
+from dar_jax.training import capacity, signals
 from dar_jax.training.display import Display
-from dar_jax.training.experiment import Experiment
-from dar_jax.training.folder import Run
+from dar_jax.training.session import Diverged, Epoch, Session
 from dar_jax.training.tracing import TraceWindow
-from dar_jax.training.trainer import Progress, Trainer, share_spent
+from dar_jax.training.trainer import Trainer, cohort
 
 Workdir = str | os.PathLike[str] | None
+Result = TypeVar("Result")
 
 
-class Epoch(NamedTuple):
-    row: Metrics
-    policy: Policy
-    """The policy that was evaluated: a copy, which stays valid as training goes on."""
+class _Job(NamedTuple):
+    folder: Run
+    plan: Resumed
+    history: History
+    new: bool
+    label: str
 
 
 def train(experiment: Experiment, workdir: Workdir = None, quiet: bool = False) -> Run:
@@ -34,157 +38,126 @@ def train(experiment: Experiment, workdir: Workdir = None, quiet: bool = False) 
     with signals.deferred():
         for _ in epochs(experiment, workdir, quiet):
             pass
-    return run_folder(experiment, workdir)
-
-
-def run_folder(experiment: Experiment, workdir: Workdir) -> Run:
-    return Run(workdir or Path("runs", experiment.folder_name()))
+    return _folder(experiment, workdir)
 
 
 def epochs(experiment: Experiment, workdir: Workdir = None, quiet: bool = False) -> Iterator[Epoch]:
     """Like `train`, but yields each new epoch. Leaving the loop early saves the run."""
-    experiment.check()
-    machine.prepare()
-    folder = run_folder(experiment, workdir)
-    # An agent that cannot start, for want of memory say, must leave no folder behind.
-    trainer = None if folder.has_started() else Trainer.start(experiment, None, Progress())
-    with folder.locked():
-        if folder.has_started():
-            config, progress = folder.config.resumed_as(experiment, folder.path), folder.progress()
-            if progress.finished(experiment.run) and logs.match(folder.path, progress.rows):
-                if not quiet:
-                    print(f"{folder.path} is finished, at {progress.decisions:,} decisions.")
-                return
-            trainer = Trainer.start(experiment, config.horizon_decisions, progress)
-            trainer.state, best = folder.restore(trainer.state)
-        else:
-            config, best = Config(experiment, experiment.run.total_decisions), None
-        assert trainer is not None
-        config.write(folder.path)
-        with contextlib.closing(_Loop(trainer, folder, best, quiet)) as loop:
-            yield from loop.epochs()
+    with contextlib.ExitStack() as held:
+        if job := _open(experiment, _folder(experiment, workdir), held, quiet):
+            machine.prepare()
+            capacity.require_on_device([job.plan.experiment])
+            yield from _train([job], quiet)
+
+
+def train_together(
+    experiments: Sequence[Experiment], workdir: Workdir = None, quiet: bool = False
+) -> list[Run]:
+    """Trains several runs in one process, each into its own ordinary folder under `workdir`.
+
+    Those that differ only in their seed, their budget and their agent's real numbers are vmapped.
+    """
+    settings = [each.settings() for each in experiments]
+    varied = [k for k in settings[0] if len({each.get(k) for each in settings}) > 1] if settings else []
+    folders, jobs, cohorts = {}, [], defaultdict(list)
+    with signals.deferred(), contextlib.ExitStack() as held:
+        for experiment, values in zip(experiments, settings, strict=True):
+            names = [name for name in varied if name in values]
+            name = experiment.folder_name(*set(names) - experiment.learning_settings().keys())
+            if name in folders:
+                raise UserError(f"The run {name} is asked for twice; list each once.")
+            folders[name] = Run(Path(workdir or "runs", name))
+            label = " ".join(f"{name}={show(values[name])}" for name in names) or name
+            if job := _open(experiment, folders[name], held, quiet):
+                jobs.append(job._replace(label=label * (len(experiments) > 1)))
+                cohorts[cohort(job.plan.experiment)].append(jobs[-1])
+        machine.prepare()
+        for group in cohorts.values():
+            capacity.require_on_device([job.plan.experiment for job in group])
+        for group in cohorts.values():
+            for _ in _train(group, quiet):
+                pass
+    return list(folders.values())
+
+
+def _folder(experiment: Experiment, workdir: Workdir) -> Run:
+    return Run(workdir or Path("runs", experiment.folder_name()))
+
+
+def _open(asked: Experiment, folder: Run, held: contextlib.ExitStack, quiet: bool) -> _Job | None:
+    """What there is to train. A folder that has begun is locked, and a new one is not yet made."""
+    if not folder.has_started():
+        asked.check()
+        return _Job(folder, Resumed(Config.of(asked), asked, []), History(), True, "")
+    held.enter_context(folder.locked())
+    history, stored = folder.history(), folder.stored_config()
+    lost = [] if stored else ["config.json was lost, so this command's settings are taken for it."]
+    plan = (stored or Config.of(asked)).resumed_as(asked, history, folder.path)
+    if not stored or not history.finished(plan.experiment.run.limits()):
+        plan.experiment.check()
+        return _Job(folder, plan._replace(notices=lost + plan.notices), history, False, "")
+    if not folder.is_whole(history):
+        folder.save_config(stored)
+        logs.Logs(folder.path, history.rows, history.samples).close()
+    if not quiet:
+        print(f"{folder.path} is finished, at {history.decisions:,} decisions.")
+    return None
+
+
+def _train(jobs: Sequence[_Job], quiet: bool) -> Iterator[Epoch]:
+    # An agent that cannot start must leave no folder behind.
+    trainer = Trainer([job.plan.experiment for job in jobs], [job.history for job in jobs])
+    about = machine.describe() | {"runs_at_once": len(jobs)}
+    with contextlib.ExitStack() as held:
+        sessions = []
+        for index, (folder, plan, history, new, label) in enumerate(jobs):
+            if new:
+                held.enter_context(folder.locked(fresh=True))
+            display = Display(plan.experiment, history, quiet, label)
+            plan = plan._replace(config=plan.config.updated(**about))
+            sessions.append(held.enter_context(Session(trainer, index, folder, plan, display)))
+        trace = TraceWindow(trainer, jobs[0].folder.path / "trace")
+        yield from _Loop(trainer, sessions, held.enter_context(contextlib.closing(trace))).epochs()
 
 
 class _Loop:
-    def __init__(self, trainer: Trainer, folder: Run, best: Policy | None, quiet: bool):
-        self.trainer, self.folder, self.best = trainer, folder, best
-        self.experiment, self.agent, self.progress = (
-            trainer.experiment,
-            trainer.agent,
-            trainer.progress,
-        )
-        self.run = self.experiment.run
-        self.saved_at = time.monotonic()
-        if not folder.has_started():
-            self.save()
-        self.logs = logs.Logs(folder.path, self.progress.rows)
-        folder.save_best(best)
-        self.evaluator = evaluation.make_evaluator(
-            self.experiment, self.agent, seeds.Use.EVALUATION, self.progress.decisions
-        )
-        self.trace = TraceWindow(trainer, folder.path / "trace")
-        self.display = Display(self.experiment, folder.path, self.progress, quiet)
+    def __init__(self, trainer: Trainer, sessions: Sequence[Session], trace: TraceWindow):
+        self._trainer, self._sessions, self._trace = trainer, sessions, trace
+        self._failures: list[Diverged] = []
 
-    def close(self) -> None:
-        self.trace.close()
-        self.display.close()
-        self.logs.close()
+    def _live(self) -> list[Session]:
+        self._trainer.live &= [not session.finished for session in self._sessions]
+        return [each for each, live in zip(self._sessions, self._trainer.live, strict=True) if live]
 
-    def epochs(self) -> Iterator[Epoch]:
-        while not self.progress.finished(self.run):
-            with signals.deferred():
-                try:
-                    self.train_epoch()
-                    epoch = self.end_epoch()
-                    signals.check()
-                except signals.Stopped:
-                    self.save()
-                    raise
-                finished = self.progress.finished(self.run)
-                if finished:
-                    self.save()
+    def _each(self, sessions: Sequence[Session], work: Callable[[Session], Result]) -> list[Result]:
+        """A run that diverges ends, and the others go on."""
+        results = []
+        for session in sessions:
             try:
-                yield epoch
-            except GeneratorExit:
-                if not finished:
-                    self.save()
-                raise
-        scores = [row["eval_score"] for row in self.progress.rows if row["eval_episodes"]]
-        if scores:
-            self.display.say(f"Finished. Best score {max(scores):,.1f}, last {scores[-1]:,.1f}.")
-
-    def train_epoch(self) -> None:
-        progress, length = self.progress, self.run.epoch_decisions
-        end = (progress.rows[-1]["decisions"] // length + 1) * length if progress.rows else 0
-        while progress.decisions < end and share_spent(self.run, vars(progress)) < 1:
-            signals.check()
-            if time.monotonic() - self.saved_at >= self.run.checkpoint_seconds:
-                self.save()
-            self.trace.advance()
-            self.display.advance()
-        self.trace.close()
-        self.trainer.settle()
-
-    def end_epoch(self) -> Epoch:
-        """Changes nothing until all its games are played, so it can be stopped at any point."""
-        progress, policy = self.progress, self.policy()
-        results = self.evaluate(policy)
-        state = self.agent.adapt(self.trainer.state, len(progress.rows), self.evaluator.play)
-        row = {
-            "epoch": len(progress.rows),
-            "decisions": progress.decisions,
-            "frames": progress.frames,
-            "train_seconds": progress.train_seconds,
-            "train_score": evaluation.mean(progress.train_scores),
-            "train_episodes": len(progress.train_scores),
-            "highest_level": progress.highest_level,
-            **self.agent.metrics(state),
-            **results,
-            "unix_time": time.time(),
-        }
-        earlier = [old["eval_score"] for old in progress.rows if old["eval_episodes"]]
-        if row["eval_episodes"] and row["eval_score"] > max(earlier, default=-np.inf):
-            self.best = policy
-            self.folder.save_best(policy)
-        self.trainer.state, progress.train_scores = state, []
-        progress.rows.append(row)
-        self.logs.append(row)
-        self.display.epoch(row)
-        return Epoch(dict(row), policy)
-
-    def evaluate(self, policy: Policy) -> Metrics:
-        run = self.run
-        if not run.eval_decisions:
-            return evaluation.summarise([], self.experiment)
-        final = run.final_eval_games and share_spent(run, vars(self.progress)) >= 1
-        games, decisions = (run.final_eval_games, 0) if final else (0, run.eval_decisions)
-
-        def score(policy: Policy) -> Metrics:
-            return evaluation.summarise(
-                self.evaluator.play(policy, games=games, decisions=decisions), self.experiment
-            )
-
-        results = score(policy)
-        for epsilon in run.extra_eval_epsilons:
-            other = with_epsilon(policy, epsilon)
-            same = np.array_equal(other.epsilon, policy.epsilon)
-            results[f"eval_score_epsilon_{epsilon:g}"] = (results if same else score(other))[
-                "eval_score"
-            ]
+                results.append(work(session))
+            except Diverged as failure:
+                self._failures.append(failure)
+                self._trainer.live[self._sessions.index(session)] = False
         return results
 
-    def policy(self) -> Policy:
-        """A copy on the host, checked so that a diverged run cannot replace a good checkpoint."""
-        policy = jax.tree.map(np.array, self.agent.policy(self.trainer.state, training=False))
-        loss = self.agent.metrics(self.trainer.state).get("loss") or 0
-        if not all(np.isfinite(leaf).all() for leaf in (loss, *jax.tree.leaves(policy))):
-            raise UserError(
-                f"Training diverged by {self.progress.decisions:,} decisions: its numbers are no "
-                "longer finite. Lower --learning_rate. The last checkpoint is intact."
-            )
-        return policy
+    def epochs(self) -> Iterator[Epoch]:
+        while self._live():
+            try:
+                with signals.deferred():
+                    ended = self._next_epochs()
+                yield from ended
+            except (signals.Stopped, GeneratorExit):
+                with signals.deferred(checked=False):
+                    self._each(self._live(), Session.save)
+                raise
+        if self._failures:
+            raise Diverged(" ".join(map(str, self._failures)))
 
-    def save(self) -> None:
-        self.trainer.settle()
-        self.folder.save(self.progress, self.trainer.state, self.policy(), self.best)
-        self.saved_at = time.monotonic()
+    def _next_epochs(self) -> list[Epoch]:
+        while (live := self._live()) and not any(each.epoch_is_over for each in live):
+            signals.check()
+            self._trace.advance()
+            self._each(live, Session.between_turns)
+        self._trace.close()
+        self._trainer.settle()
+        return self._each([each for each in live if each.epoch_is_over], Session.end_epoch)

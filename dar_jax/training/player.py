@@ -3,13 +3,15 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dar_jax.core import STACK, Agent, Array, Decision, Env, Observation, Outcome, Policy, Screen
+from dar_jax.agents.base import Agent
+from dar_jax.core import STACK, Array, Decision, Env, Observation, Outcome, Screen, Tree
+from dar_jax.training.stack import Stack
 
 
 class Phases:
@@ -30,14 +32,22 @@ class Phases:
         self.seconds.update({name: time.perf_counter() - start})
 
 
-@jax.jit
-def _push(pixels: Array, frame: Array, first: Array, key: jax.Array) -> tuple[jax.Array, ...]:
+Actor = Callable[[Tree, Observation, jax.Array], tuple[Decision, Tree]]
+"""From the carry, the observation and a key to the decision and the next carry."""
+
+
+def _start(agent: Agent, frame: Array) -> tuple[jax.Array, Tree]:
+    blank = jnp.zeros((len(frame), STACK, *frame.shape[1:]), frame.dtype)
+    return blank, agent.initial_carry(len(frame))
+
+
+def _push(_: Agent, pixels: Array, frame: Array, first: Array, key: Array) -> tuple[jax.Array, ...]:
     older = jnp.where(first[:, None, None, None], 0, pixels[:, 1:])
     return jnp.concatenate([older, frame[:, None]], axis=1), *jax.random.split(key)
 
 
 @jax.jit
-def _take(tree: tuple[Array, object], rows: Array) -> tuple[Array, object]:
+def _take(tree: Tree, rows: Array) -> Tree:
     return jax.tree.map(lambda x: x[rows], tree)
 
 
@@ -46,40 +56,38 @@ class Player:
 
     observation: Observation
 
-    def __init__(self, agent: Agent, env: Env, key: jax.Array, phases: Phases | None = None):
-        self._agent, self._env, self._key = agent, env, key
+    def __init__(self, stack: Stack, env: Env, key: Array, phases: Phases | None = None):
+        self._stack, self._env, self._key = stack, env, key
         self._phase = phases or Phases()
-        self.ids = np.arange(env.num_envs)
-        """The env's game in each row of the batch."""
-        self.carry = agent.initial_carry(env.num_envs)
-        self.screen = env.reset()
-        blank = np.zeros((env.num_envs, STACK, *self.screen.frame.shape[1:]), np.uint8)
-        self._look(jax.device_put(blank), self.screen)
+        self.ids = np.arange(env.num_envs).reshape(*stack.shape, -1)
+        """The env's game in each row of each run's batch."""
+        screen = env.reset()
+        blank, self.carry = stack.call(_start, screen.frame[self.ids], once=True)
+        self._look(blank, screen)
 
-    def choose(self, policy: Policy) -> Decision:
+    def choose(self, actor: Actor) -> Decision:
         with self._phase("acting"):
-            decision, self.carry = self._agent.act(
-                policy, self.carry, self.observation, self._act_key
-            )
+            decision, self.carry = actor(self.carry, self.observation, self._act_key)
             self._buttons = jax.device_get((decision.action, decision.repeat))
         return decision
 
     def play(self, live: np.ndarray | slice = slice(None)) -> Outcome:
-        """Runs the latest choice in the rows that are `live`."""
+        """Runs the latest choice where `live` selects along the leading axis."""
         action, repeat = np.zeros((2, self._env.num_envs), np.int32)
         action[self.ids[live]], repeat[self.ids[live]] = (x[live] for x in self._buttons)
         with self._phase("emulator"):
-            outcome, self.screen = self._env.step(action, repeat)
+            outcome, screen = self._env.step(action, repeat)
         with self._phase("transfer"):
-            self._look(self.observation.pixels, Screen(*(x[self.ids] for x in self.screen)))
+            self._look(self.observation.pixels, screen)
         return Outcome(*(x[self.ids] for x in outcome))
 
     def keep(self, rows: np.ndarray) -> None:
-        """Shrinks the batch to `rows`."""
+        """Shrinks a single run's batch to `rows`."""
         pixels, self.carry = _take((self.observation.pixels, self.carry), rows)
         self.observation = Observation(pixels, *(x[rows] for x in self.observation[1:]))
         self.ids = self.ids[rows]
 
     def _look(self, pixels: Array, screen: Screen) -> None:
-        pixels, self._key, self._act_key = _push(pixels, screen.frame, screen.first, self._key)
-        self.observation = Observation(pixels, screen.first, screen.level)
+        frame, first, *facts = (x[self.ids] for x in screen)
+        pixels, self._key, self._act_key = self._stack.call(_push, pixels, frame, first, self._key)
+        self.observation = Observation(pixels, first, *facts)

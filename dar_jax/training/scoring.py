@@ -1,42 +1,44 @@
 """Plays a run's saved policy on games that neither its training nor its evaluations saw."""
 
+import sys
 from collections.abc import Sequence
+from typing import Any
 
-from dar_jax.core import Game, Metrics, Policy, Probe
+from dar_jax import machine
+from dar_jax.core import Game, Metrics, Policy, Probe, UserError
 from dar_jax.parts.exploration import with_epsilon
-from dar_jax.training import evaluation, machine, seeds
-from dar_jax.training.folder import Run
+from dar_jax.storage.folder import Run
+from dar_jax.training import evaluation, seeds
+from dar_jax.training.display import Ticker
 
 
 class Scorer:
-    def __init__(
-        self, run: Run, checkpoint: str | None = None, games: int = 30, seed: int | None = None
-    ):
-        machine.prepare()
-        experiment = run.config.experiment
-        self.experiment = experiment if seed is None else experiment.override(seed=seed)
+    def __init__(self, run: Run, checkpoint: str | None = None, games: int = 30, **protocol: Any):
+        """`protocol` changes the run's settings, such as `seed` or `sticky_actions`."""
+        self.experiment = run.config.experiment.override(**protocol)
         self.checkpoint, self._games = checkpoint or run.scored_checkpoint(), games
         self._policy = run.policy(self.checkpoint)
-        self.agent = self.experiment.build(run.config.horizon_decisions)
-        self._evaluator = evaluation.make_evaluator(
-            self.experiment, self.agent, seeds.Use.FINAL_TEST, games=games
-        )
+        if self.checkpoint == "last" and not self._policy.clock.decisions:
+            raise UserError(
+                f"--workdir={run.path}: its checkpoint was saved before any training. "
+                "Run its training command again, and evaluate it when that has saved."
+            )
+        machine.prepare()
+        self.evaluator = evaluation.make_evaluator(self.experiment, seeds.Use.FINAL_TEST, games=games)
+        self.agent = self.evaluator.stack.agents[0]
 
     def policy(self, epsilon: float | None = None) -> Policy:
         return self._policy if epsilon is None else with_epsilon(self._policy, epsilon)
 
     def play(self, epsilon: float | None = None, probe: Probe | None = None) -> list[Game]:
-        return self._evaluator.play(self.policy(epsilon), games=self._games, probe=probe)
+        self.evaluator.report = Ticker("Evaluating", sys.stderr)
+        return self.evaluator.play(self.policy(epsilon), games=self._games, probe=probe)
 
     def summary(self, games: Sequence[Game], epsilon: float | None = None) -> Metrics:
-        results = evaluation.summarise(games, self.experiment)
-        return {
-            "score": results["eval_score"],
-            "episodes": results["eval_episodes"],
-            "long_fraction": results["long_fraction"],
+        asked = {} if epsilon is None else {"eval_epsilon": epsilon}
+        return evaluation.summarise(games, self.experiment) | {
             "game": self.experiment.env.game,
             "checkpoint": self.checkpoint,
-            "protocol": self.experiment.protocol()
-            | ({} if epsilon is None else {"eval_epsilon": epsilon}),
-            "scores": results["eval_scores"],
+            "decisions": int(self._policy.clock.decisions),
+            "protocol": self.experiment.protocol() | asked,
         }

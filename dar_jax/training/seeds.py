@@ -2,7 +2,6 @@
 
 import enum
 
-import jax
 import numpy as np
 
 
@@ -13,9 +12,9 @@ class Use(enum.IntEnum):
     FINAL_TEST = 3
 
 
-def key(seed: int, use: Use, decisions: int = 0) -> jax.Array:
+def key(seed: int, use: Use, decisions: int = 0) -> np.ndarray:
     """`decisions` is where the run stands, so that a resume does not replay the first games."""
-    return jax.device_put(np.random.SeedSequence([seed, use, decisions, 0]).generate_state(2))
+    return np.random.SeedSequence([seed, use, decisions, 0]).generate_state(2)
 
 
 def game_seeds(seed: int, use: Use, decisions: int, count: int) -> list[int]:

@@ -29,8 +29,8 @@ def check() -> None:
 
 
 @contextlib.contextmanager
-def deferred() -> Iterator[None]:
-    """Within this, signals wait for `check`. One that nothing checks is raised on leaving."""
+def deferred(checked: bool = True) -> Iterator[None]:
+    """Within this, signals wait for `check`. If `checked`, leaving checks too."""
     main = threading.current_thread() is threading.main_thread()
     if not main or signal.getsignal(signal.SIGTERM) is _note:
         yield
@@ -40,7 +40,8 @@ def deferred() -> Iterator[None]:
     previous = {n: signal.signal(n, _note) for n in SIGNALS if not (nohup and n == signal.SIGHUP)}
     try:
         yield
-        check()
+        if checked:
+            check()
     finally:
         for number, handler in previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -31,7 +31,7 @@ class TraceWindow:
         self._tracing, self._begun = contextlib.ExitStack(), False
 
     def advance(self) -> None:
-        run, decisions = self._trainer.experiment.run, self._trainer.progress.decisions
+        run, decisions = self._trainer.experiments[0].run, self._trainer.histories[0].decisions
         start = run.trace_from_decisions
         if start is None or decisions >= start + run.trace_decisions:
             self.close()

@@ -1,108 +1,107 @@
-"""One turn of the training loop: collect a rollout, and let the agent learn."""
+"""One turn of the training loop: collect a rollout, and let the agents learn."""
 
-import dataclasses
 import functools
 import time
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Hashable, Sequence
 
 import jax
 import numpy as np
 
-from dar_jax.core import Agent, Metrics, Rollout, Transition, Tree
-from dar_jax.settings import RunSettings
-from dar_jax.training import seeds
-from dar_jax.training.experiment import Experiment
+from dar_jax.core import Clock, Rollout, Transition
+from dar_jax.experiment import Experiment
+from dar_jax.storage.history import History
+from dar_jax.training import seeds, stack
+from dar_jax.training.drivers import make_driver
 from dar_jax.training.player import Phases, Player
 
 
-@dataclasses.dataclass
-class Progress:
-    """Where a run stands. Counts are Python integers, so frames cannot overflow."""
-
-    decisions: int = 0
-    frames: int = 0
-    train_seconds: float = 0.0
-    highest_level: int = 0
-    train_scores: list[float] = dataclasses.field(default_factory=list)  # Since the last row.
-    rows: list[Metrics] = dataclasses.field(default_factory=list)
-
-    @property
-    def logged(self) -> bool:
-        """Whether the last row covers all the training so far."""
-        return bool(self.rows) and self.rows[-1]["decisions"] == self.decisions
-
-    def finished(self, run: RunSettings) -> bool:
-        return self.logged and share_spent(run, vars(self)) >= 1
-
-
-def shares_spent(run: RunSettings, totals: Mapping[str, Any]) -> dict[str, float]:
-    """The share used of each limit. `totals` may be a metrics row."""
-    return {
-        "total_decisions": totals["decisions"] / run.total_decisions,
-        "total_frames": totals["frames"] / run.total_frames if run.total_frames else 0,
-        "max_minutes": totals["train_seconds"] / (60 * run.max_minutes) if run.max_minutes else 0,
-    }
-
-
-def share_spent(run: RunSettings, totals: Mapping[str, Any]) -> float:
-    return max(shares_spent(run, totals).values())
+def cohort(experiment: Experiment) -> Hashable:
+    """Experiments of one cohort can share a trainer."""
+    run = experiment.run
+    return stack.structure(experiment.agent), experiment.env, run.num_envs, run.fast_kernels
 
 
 class Trainer:
-    def __init__(self, experiment: Experiment, agent: Agent, state: Tree, progress: Progress):
-        self.experiment, self.agent, self.state, self.progress = experiment, agent, state, progress
-        self.phases = Phases()
-        self.scores_in_flight = np.zeros(experiment.run.num_envs)
+    """Trains the runs of one cohort, vmapped, on one pool of games."""
 
-    @classmethod
-    def start(
-        cls, experiment: Experiment, horizon_decisions: int | None, progress: Progress
-    ) -> Self:
-        """A trainer with an untrained agent."""
-        agent = experiment.build(horizon_decisions)
-        return cls(
-            experiment, agent, agent.init(seeds.key(experiment.run.seed, seeds.Use.AGENT)), progress
-        )
+    def __init__(self, experiments: Sequence[Experiment], histories: Sequence[History] = ()):
+        first, self.experiments = experiments[0], experiments
+        self.histories = histories or [History() for _ in experiments]
+        agents = [each.agent for each in experiments]
+        self.stack = stack.Stack(agents, first.spec(), first.run.fast_kernels)
+        keys = [seeds.key(each.run.seed, seeds.Use.AGENT) for each in experiments]
+        self.driver = make_driver(self.stack, self.stack.join(keys))
+        self.live = np.ones(len(experiments), bool)
+        """A run that has ended keeps its place, but its games stand still and its state is void."""
+        self.phases = Phases()
+        self.scores_in_flight = np.zeros((len(experiments), first.run.num_envs))
 
     @functools.cached_property
     def player(self) -> Player:
-        experiment = self.experiment
-        origin = experiment.run.seed, seeds.Use.TRAINING, self.progress.decisions
-        game_seeds = seeds.game_seeds(*origin, experiment.run.num_envs)
-        env = experiment.env.make(experiment.agent.env_repeats, game_seeds, training=True)
-        return Player(self.agent, env, seeds.key(*origin), self.phases)
+        first = self.experiments[0]
+        origins = [
+            (experiment.run.seed, seeds.Use.TRAINING, history.decisions)
+            for experiment, history in zip(self.experiments, self.histories, strict=True)
+        ]
+        games = [seed for each in origins for seed in seeds.game_seeds(*each, first.run.num_envs)]
+        env = first.env.make(first.agent.env_repeats, games, training=True)
+        keys = self.stack.join([seeds.key(*each) for each in origins])
+        return Player(self.stack, env, keys, self.phases)
+
+    def clock(self) -> Clock:
+        pairs = zip(self.experiments, self.histories, strict=True)
+        return self.stack.join([history.clock(each.run.limits()) for each, history in pairs])
 
     def advance(self) -> None:
-        agent, player, start = self.agent, self.player, time.perf_counter()
-        carry, transitions = player.carry, []
-        for _ in range(agent.rollout_decisions):
+        driver, player, start = self.driver, self.player, time.perf_counter()
+        clock, carry, transitions = self.clock(), player.carry, []
+        for _ in range(driver.rollout_decisions):
             observation = player.observation
-            decision = player.choose(agent.policy(self.state, training=True))
+            decision = player.choose(functools.partial(driver.act, clock))
+            self._read_metrics()  # Acting waited for the updates, so this does not.
             with self.phases("learning"):
-                self.state = agent.rehearse(self.state)
-            transitions.append(Transition(observation, decision, player.play()))
+                driver.while_playing(clock, self.live)
+            outcome = player.play(self.live if self.stack.shape else slice(None))
+            transitions.append(Transition(observation, decision, outcome))
             self._count(transitions[-1])
         with self.phases("learning"):
             rollout = Rollout(carry, tuple(transitions), player.observation, player.carry)
-            self.state = agent.update(self.state, rollout)
-        self.progress.train_seconds += time.perf_counter() - start
+            driver.take_in(rollout, clock)
+        self._charge(start)
 
     def settle(self) -> None:
         """Waits for the updates in flight, and counts their time as training."""
-        start = time.perf_counter()
-        jax.block_until_ready(self.state)
-        if not self.progress.logged and self.progress.decisions:
-            self.progress.train_seconds += time.perf_counter() - start
+        if self.driver.steps:
+            start = time.perf_counter()
+            jax.block_until_ready(self.driver.state)
+            self._read_metrics()
+            self._charge(start)
+
+    def _live(self) -> list[tuple[int, History]]:
+        return [(run, history) for run, history in enumerate(self.histories) if self.live[run]]
+
+    def _charge(self, start: float) -> None:
+        for _, history in self._live():
+            history.train_seconds += time.perf_counter() - start
+
+    def _read_metrics(self) -> None:
+        steps, self.driver.steps = self.driver.steps, []
+        for metrics, counts in jax.device_get(steps) if steps else ():
+            for run, history in self._live():
+                made = slice(None if counts is None else counts[run])
+                values = {k: np.reshape(v, (len(self.live), -1))[run, made] for k, v in metrics.items()}
+                history.updates += len(values["loss"])
+                for name, each in values.items():
+                    history.fold(name, each.tolist())
 
     def _count(self, transition: Transition) -> None:
-        progress, outcome = self.progress, transition.outcome
-        progress.decisions += len(outcome.frames)
-        progress.frames += int(outcome.frames.sum())
-        progress.highest_level = max(
-            progress.highest_level, int(transition.observation.level.max())
-        )
+        outcome, shape = transition.outcome, self.scores_in_flight.shape
+        frames, level = outcome.frames.reshape(shape), transition.observation.level.reshape(shape)
+        ended = np.reshape(outcome.game_over | outcome.truncated, shape)
         self.scores_in_flight += outcome.rewards.sum(-1)
-        ended = outcome.game_over | outcome.truncated
-        progress.train_scores += self.scores_in_flight[ended].tolist()
+        for run, history in self._live():
+            history.decisions += shape[1]
+            history.frames += int(frames[run].sum())
+            history.highest_level = max(history.highest_level, int(level[run].max()))
+            history.train_scores += self.scores_in_flight[run, ended[run]].tolist()
         self.scores_in_flight[ended] = 0

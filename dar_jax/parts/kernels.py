@@ -1,32 +1,82 @@
-"""VALID convolutions. On CPU they run as one gather and one matrix product, which beats XLA's own.
+"""The products that networks are made of, and the one switch to their fast CPU forms.
 
-The barriers stop XLA from fusing element-wise work into a gather, where it would be repeated for
-every patch, and from folding a transpose into a product, where it picks a slow kernel.
+By default these are XLA's plain operations. Within `fast()`, which the drivers use on CPU, a
+convolution is one gather and one matrix product, and barriers pin down what XLA may fuse. They stop
+it from fusing element-wise work into a gather, where it would be repeated for every patch, and from
+folding a transpose into a product, where it picks a slow kernel.
 """
 
+import contextlib
+import contextvars
 import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dar_jax.core import STACK
-from dar_jax.parts import schedule
+from dar_jax.core import STACK, Array, Tree
 
+COMPILER_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+"""Without these, XLA's CPU backend drops the barriers before it fuses."""
+
+ROUTED_BATCH = 8
+
+_fast = contextvars.ContextVar("fast", default=False)
 _barrier = lax.optimization_barrier
 
 
+@contextlib.contextmanager
+def fast(on: bool = True) -> Iterator[None]:
+    """Functions that are traced within this use the fast forms."""
+    token = _fast.set(on)
+    try:
+        yield
+    finally:
+        _fast.reset(token)
+
+
+def materialise(tree: Tree) -> Tree:
+    """`tree`, computed whole before anything reads it."""
+    return _barrier(tree) if _fast.get() else tree
+
+
+def dense(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`kernel` is [out, in], and stays the left operand, which XLA reads without repacking."""
+    return jnp.moveaxis(materialise(jnp.tensordot(kernel, x, (1, -1))), 0, -1)
+
+
+def routed(networks: Sequence[Callable[[Array], jax.Array]], owner: Array, x: Array) -> jax.Array:
+    """Row i is `networks[owner[i]]` of `x[i]`, or zero where the owner is none of them."""
+    like = jax.eval_shape(networks[0], x)
+    y, size = jnp.zeros(like.shape, like.dtype), min(ROUTED_BATCH, len(x))
+    for index, network in enumerate(networks):
+        own = jnp.equal(owner, index)
+        if not _fast.get():
+            y = jnp.where(own.reshape(-1, *[1] * (y.ndim - 1)), network(x), y)
+            continue
+        rows = jnp.flatnonzero(own, size=len(x), fill_value=len(x))
+
+        def block(i: int, y: jax.Array, network: Any = network, rows: Array = rows) -> jax.Array:
+            some = lax.dynamic_slice_in_dim(rows, i * size, size)
+            return y.at[some].set(network(jnp.take(x, some, 0, mode="clip")), mode="drop")
+
+        y = lax.fori_loop(0, -(-own.sum() // size), block, y)
+    return y
+
+
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """`x` is [batch, height, width, in] and `kernel` is [size, size, in, out]."""
-    patched = schedule.on_cpu() and len(kernel) % stride == 0
+    """A VALID convolution of `x` [batch, height, width, in] by `kernel` [size, size, in, out]."""
+    patched = _fast.get() and len(kernel) % stride == 0
     return (_by_patches if patched else _by_xla)(x, kernel, stride)
 
 
 def convolve_pixels(pixels: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """The same for uint8 stacks [batch, STACK, height, width], scaled to [0, 1]."""
     kernel = kernel / 255
-    if not schedule.on_cpu():
+    if not _fast.get():
         return _by_xla(pixels.transpose(0, 2, 3, 1).astype(kernel.dtype), kernel, stride)
     # A pixel's four frames travel through the gather as one word: a quarter of the traffic.
     wide = pixels.astype(jnp.uint32)

@@ -1,4 +1,4 @@
-"""`metrics.jsonl`, and its mirror for TensorBoard."""
+"""`metrics.jsonl`, and its mirror for TensorBoard, which also gets samples between the rows."""
 
 import json
 import time
@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from dar_jax.core import Metrics, UserError
-from dar_jax.training import archive
+from dar_jax.storage import archive
 
 FILE = "metrics.jsonl"
-_NOT_CURVES = ("eval_scores", "choice_counts")
+_NOT_CURVES = ("eval_scores", "choice_counts", "final_scores", "final_choice_counts", "unix_time")
 
 
 def read(folder: Path) -> list[Metrics]:
@@ -49,7 +49,7 @@ def _line(row: Metrics) -> bytes:
 class Logs:
     """Starts from the checkpoint's rows, so that a resume leaves no gap and no duplicate."""
 
-    def __init__(self, folder: Path, rows: Sequence[Metrics]):
+    def __init__(self, folder: Path, rows: Sequence[Metrics], samples: Sequence[Metrics]):
         from tensorboardX.record_writer import RecordWriter
 
         self._path, self._board = folder / FILE, folder.absolute() / "tensorboard"
@@ -62,23 +62,23 @@ class Logs:
             # Unlike SummaryWriter, this writes in the caller's thread, where a failure is seen.
             name = f"events.out.tfevents.{time.time():.6f}.dar_jax"
             self._events = RecordWriter(str(self._board / name))
-        for row in rows:
-            self._mirror(row)
+        for row in sorted([*rows, *samples], key=lambda row: row["decisions"]):
+            self.mirror(row)
 
     def append(self, row: Metrics) -> None:
         with archive.writing(self._path), self._path.open("ab") as file:
             file.write(_line(row))
-        self._mirror(row)
+        self.mirror(row)
 
     def close(self) -> None:
         with archive.writing(self._board):
             self._events.close()
 
-    def _mirror(self, row: Metrics) -> None:
+    def mirror(self, row: Metrics) -> None:
         from tensorboardX.proto.event_pb2 import Event  # type: ignore[attr-defined,unused-ignore]
 
         event = Event(wall_time=row["unix_time"], step=row["decisions"])
-        for key in row.keys() - {*_NOT_CURVES, "unix_time"}:
+        for key in row.keys() - _NOT_CURVES:
             for tag, value in _scalars(key, row[key]):
                 event.summary.value.add(tag=tag, simple_value=value)
         with archive.writing(self._board):

@@ -2,23 +2,33 @@
 
 import dataclasses
 import hashlib
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from dar_jax.core import Agent, Spec, UserError
+from dar_jax.agents.base import Agent
+from dar_jax.core import Spec, UserError
+from dar_jax.parsing import parse, show, suggestion
 from dar_jax.settings import (
+    LIMITS,
     AgentSettings,
     EnvSettings,
     RunSettings,
     Settings,
-    parse,
-    show,
-    suggestion,
+    mean_frame,
     tick_frames,
 )
 
 GROUPS = ("env", "agent", "run")
-PROTOCOL = ("sticky_actions", "max_noop_frames", "max_episode_frames", "eval_epsilon")
+PROTOCOL = (
+    "sticky_actions",
+    "max_noop_frames",
+    "max_episode_frames",
+    "stall_frames",
+    "mode",
+    "difficulty",
+    "eval_epsilon",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +43,7 @@ class Experiment:
     preset: str = "paper"
     paper: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)
     chosen: frozenset[str] = dataclasses.field(default=frozenset(), repr=False, compare=False)
+    """The names that `override` was given, `preset` among them."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "paper", {**self.settings(), **self.paper})
@@ -42,39 +53,48 @@ class Experiment:
         return {name: getattr(self, name) for name in GROUPS}
 
     def fields(self) -> dict[str, dataclasses.Field[Any]]:
-        return {f.name: f for group in self.groups().values() for f in dataclasses.fields(group)}
+        return {k: f for group in self.groups().values() for k, f in group.fields().items()}
 
     def settings(self) -> dict[str, Any]:
         """Every setting by its flag's name."""
-        return {k: v for group in self.groups().values() for k, v in vars(group).items()}
+        return {k: v for group in self.groups().values() for k, v in group.values().items()}
 
     def learning_settings(self) -> dict[str, Any]:
         fields = self.fields()
-        return {k: v for k, v in self.settings().items() if fields[k].metadata["learning"]}
+        return {k: v for k, v in self.settings().items() if fields[k].metadata.get("learning", True)}
 
     def protocol(self) -> dict[str, Any]:
         """The settings that decide what a score means."""
-        return {k: v for k, v in self.settings().items() if k in PROTOCOL}
+        return {k: v for k, v in self.settings().items() if k in PROTOCOL and v is not None}
 
     def override(self, preset: str | None = None, **values: Any) -> Self:
-        """Changes settings, given as Python values or as text. They outrank any preset."""
+        """Changes settings, given as Python values or as text. They outrank any preset.
+
+        The limits that are given replace the preset's whole budget.
+        """
         if unknown := sorted(values.keys() - self.fields().keys()):
             hint = suggestion(unknown[0], self.fields())
             raise UserError(f"--{unknown[0]} is not a setting of {self.name}.{hint}")
         chosen = self.chosen | values.keys()
         if preset is not None:
             preset = parse("preset", preset, str, {"choices": tuple(self.presets)})
-            switched = {k: self.paper[k] for k in self.presets[self.preset]} | dict(
-                self.presets[preset]
-            )
-            values |= {k: v for k, v in switched.items() if k not in chosen}
+            new, chosen = self._preset_values(preset), chosen | {"preset"}
+            switched = {*self.presets[self.preset], *self.presets[preset], *LIMITS}
+            values |= {name: new[name] for name in switched - chosen}
         groups: dict[str, Any] = {
-            name: dataclasses.replace(
-                group, **{k: v for k, v in values.items() if k in vars(group)}
-            )
+            name: group.replace(**{k: values[k] for k in group.fields().keys() & values})
             for name, group in self.groups().items()
         }
+        limits = groups["run"].limits()
+        if not any(limits.values()):
+            raise UserError(f"The run has no budget; give one of --{', --'.join(LIMITS)}.")
+        if any(limits[name] for name in LIMITS.keys() & chosen):
+            groups["run"] = groups["run"].replace(**dict.fromkeys(LIMITS.keys() - chosen))
         return dataclasses.replace(self, preset=preset or self.preset, chosen=chosen, **groups)
+
+    def _preset_values(self, preset: str) -> dict[str, Any]:
+        own = self.presets[preset]
+        return {**self.paper, **(dict.fromkeys(LIMITS) if LIMITS.keys() & own else {}), **own}
 
     def variant(self, name: str, **values: Any) -> "Experiment":
         """A new experiment whose `paper` preset is this one with `values`."""
@@ -83,30 +103,34 @@ class Experiment:
 
     def changes(self) -> dict[str, Any]:
         """The learning settings, but for the game and the seed, that differ from the preset's."""
-        usual = {**self.paper, **self.presets[self.preset]}
+        usual = self._preset_values(self.preset)
         differing = {k: v for k, v in self.learning_settings().items() if v != usual[k]}
         return {k: v for k, v in sorted(differing.items()) if k not in ("game", "seed")}
 
-    def folder_name(self) -> str:
-        changes = "".join(f"-{name}={show(value)}" for name, value in self.changes().items())
-        if len(changes) > 150:  # File systems stop at 255.
-            changes = f"{changes[:130]}-{hashlib.sha256(changes.encode()).hexdigest()[:12]}"
-        return f"{self.name}-{self.env.game}-{self.preset}-seed{self.run.seed}{changes}"
+    def folder_name(self, *also: str) -> str:
+        """Named by what changes learning, and by the settings in `also`."""
+        values = self.changes() | {name: self.settings()[name] for name in sorted(also)}
+        changes = "".join(f"-{name}={show(value)}" for name, value in values.items())
+        if len(changes.encode()) > 150:  # File systems stop at 255 bytes.
+            start = changes.encode()[:130].decode(errors="ignore")
+            changes = f"{start}-{hashlib.sha256(changes.encode()).hexdigest()[:12]}"
+        name = f"{self.name}-{self.env.game}-{self.preset}-seed{self.run.seed}{changes}"
+        return re.sub(r"[/%\x00-\x1f]", lambda found: f"%{ord(found[0]):02X}", name)
 
     def check(self) -> None:
         """Refuses settings that do not fit each other."""
         self.agent.check(self.run, self.env)
 
-    def spec(self, horizon_decisions: int | None = None) -> Spec:
-        """Schedules end at the horizon: by default, the budget."""
+    def spec(self, to_train: bool = True) -> Spec:
+        """A saved policy holds its mean frame, so only training plays the game to find it."""
+        centred = to_train and getattr(self.agent, "centred", False)
         return Spec(
             self.run.num_envs,
             *self.env.shapes(),
             tick_frames(self.agent.repeats),
             self.env.life_is_terminal,
-            horizon_decisions or self.run.total_decisions,
-            self.env,
+            mean_frame(self.env) if centred else None,
         )
 
-    def build(self, horizon_decisions: int | None = None) -> Agent:
-        return self.agent.build(self.spec(horizon_decisions))
+    def build(self) -> Agent:
+        return self.agent.build(self.spec())

@@ -1,5 +1,6 @@
 """How much memory a run may use, and how to take it sparingly."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -8,6 +9,8 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import DTypeLike
 
 from dar_jax.core import UserError
+from dar_jax.experiment import Experiment
+from dar_jax.parts import replay
 
 WORKING_BYTES = 1_500_000_000
 """What a run needs beside its replay."""
@@ -32,17 +35,29 @@ def host_limit(
 def device_limit() -> int:
     """The same for the default device."""
     stats = jax.local_devices()[0].memory_stats()
-    return stats["bytes_limit"] if stats else host_limit()
+    return stats["bytes_limit"] - stats["bytes_in_use"] if stats else host_limit()
 
 
-def require(needed: int, limit: int, capacity: int) -> None:
-    """Refuses a replay of `needed` bytes that would leave too little of `limit` to work in."""
-    room = max(limit - WORKING_BYTES, limit // 10)
+def replay_bytes(experiment: Experiment) -> int:
+    capacity = experiment.settings().get("replay_capacity", 0)
+    return replay.size_in_bytes(capacity, experiment.env.shapes()[1])
+
+
+def require(experiments: Sequence[Experiment], limit: int, advice: str = "") -> None:
+    """Refuses replays that together would leave too little of `limit` to work in."""
+    needed, room = sum(map(replay_bytes, experiments)), max(limit - WORKING_BYTES, limit // 10)
     if needed > room:
+        capacity = max(experiments, key=replay_bytes).settings()["replay_capacity"]
+        runs = f" for {len(experiments)} runs" if len(experiments) > 1 else ""
         raise UserError(
-            f"--replay_capacity={capacity} needs {needed / 1e9:.1f} GB, but there is room "
-            f"for {room / 1e9:.1f} GB; use at most {int(0.95 * capacity * room / needed)}."
+            f"--replay_capacity={capacity} needs {needed / 1e9:.1f} GB{runs}, but there is room "
+            f"for {room / 1e9:.1f} GB; use at most {int(0.95 * capacity * room / needed)}.{advice}"
         )
+
+
+def require_on_device(experiments: Sequence[Experiment]) -> None:
+    advice = " JAX takes only 75% of a GPU's memory, unless XLA_CLIENT_MEM_FRACTION says more."
+    require(experiments, device_limit(), "" if jax.default_backend() == "cpu" else advice)
 
 
 def unset(shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:

@@ -1,0 +1,1 @@
+"""Timing the training loop, beside its ceilings and its peers, and reading profiles."""
