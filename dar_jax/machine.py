@@ -52,6 +52,10 @@ def mappings() -> int:
     return Path("/proc/self/maps").read_bytes().count(b"\n")
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dar_jax"
+
+
 @functools.cache
 def _configure() -> None:
     if platform.libc_ver()[0] == "glibc":
@@ -61,9 +65,9 @@ def _configure() -> None:
         and not jax.config.values["jax_compilation_cache_dir"]
     ):
         # Compiled CPU code suits one processor, and a cluster's nodes share their home folder.
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        cache = cache_folder().parent
         if os.access(cache if cache.exists() else cache.parent, os.W_OK):
-            folder = cache / "dar_jax" / re.sub(r"\W+", "_", processor())
+            folder = cache_folder() / re.sub(r"\W+", "_", processor())
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     require_gpu_if_present()
@@ -81,6 +85,22 @@ def visible_gpus() -> int:
     listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
     found = len(re.findall(r"(?m)^GPU \d", listing.stdout))
     return min(found, len(allowed.split(","))) if allowed else found
+
+
+def gpu_names() -> list[str]:
+    """Those GPUs as `CUDA_VISIBLE_DEVICES` names them."""
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return allowed.split(",") if allowed else list(map(str, range(visible_gpus())))
+
+
+def gpu_bytes() -> int:
+    """The memory of the smallest of them."""
+    query = ["nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
+    rows = [line.split(", ") for line in subprocess.check_output(query, text=True).splitlines()]
+    # A scheduler may number a job's GPUs otherwise than nvidia-smi does.
+    ours = [row for row in rows if {*row[:2]} & {*gpu_names()}] or rows
+    # A GPU that shares the host's memory reports none.
+    return min((int(row[2]) * 2**20 for row in ours if row[2].isdigit()), default=2**62)
 
 
 def require_gpu_if_present() -> None:

@@ -41,14 +41,19 @@ def own_file(module: ModuleType) -> Path | None:
     return Path(file).resolve() if file and module_name(module).split(".")[0] not in _OURS else None
 
 
+def root(module: str, file: Path | None = None) -> str | None:
+    """The folder from which a module of the user's is imported."""
+    file = file or own_file(module_of(module))
+    return file and str(file.parents[module.count(".") + (file.name == "__init__.py")])  # type: ignore[return-value]
+
+
 def make_importable(module: str, file: str | Path) -> None:
     """Lets `module` be imported from `file`, and refuses another module of the same name."""
     file = Path(file)
     if not file.is_file():  # Moved, perhaps to somewhere on the path.
         return
-    root = str(file.parents[module.count(".") + (file.name == "__init__.py")])
-    if root not in sys.path:
-        sys.path.insert(0, root)
+    if (folder := root(module, file)) and folder not in sys.path:
+        sys.path.insert(0, folder)
     found = own_file(module_of(module))
     if found is None or found.read_bytes() != file.read_bytes():
         raise UserError(f"The module {module} should be {file}, but another has that name: {found}.")

@@ -7,18 +7,20 @@ import dataclasses
 import json
 
 import experiments
-from dar_jax.analysis import traces
+from dar_jax.benchmarks import traces
+from dar_jax.benchmarks.timing import Benchmark
 from dar_jax.core import Metrics
 from dar_jax.settings import Settings, setting
-from dar_jax.training import archive, cli
-from dar_jax.training.benchmark import Benchmark
+from dar_jax.storage import archive
+from dar_jax.training import cli
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options(Settings):
-    experiment: str = setting("dfdqn", "Any training binary.")
+    experiment: str = setting("dfdqn", "Any training binary, or a module of your own.")
     game: str | None = setting(None, "By default, the experiment's.")
     preset: str = setting("paper", "One of the experiment's presets.")
+    seeds: tuple[int, ...] = setting((), "Time as many runs as these, trained together.")
     seconds: float = setting(4, "Length of each timed round.", low=0)
     rounds: int = setting(3, "Timed rounds; the median and range are given.", low=1)
     evaluation: bool = setting(False, "Also time one evaluation of --eval_decisions.")
@@ -55,11 +57,13 @@ def table(r: Metrics) -> str:
     return "\n".join(f"{name:<15}{value}" for name, value in rows.items())
 
 
-def main(options: Options, flags: dict[str, str]) -> None:
+def main(options: Options, arguments: list[str]) -> None:
+    base = experiments.find(options.experiment)
+    flags = cli.training_flags([base], arguments)
     chosen = {"preset": options.preset, **({"game": options.game} if options.game else {}), **flags}
-    experiment = experiments.find(options.experiment).override(**chosen)
+    experiment = base.override(**chosen)
     json_path, trace_folder = cli.output_file(options.json), cli.output_folder(options.trace)
-    benchmark = Benchmark(experiment)
+    benchmark = Benchmark(experiment, len(options.seeds) or 1)
     results = benchmark.measure(options.seconds, options.rounds)
     if options.evaluation:
         results["evaluation_frames_per_s"] = benchmark.evaluation()

@@ -12,7 +12,8 @@ from dar_jax import Run, UserError
 from dar_jax.analysis import clusters, figures
 from dar_jax.envs.atari import LEVEL_ADDRESS
 from dar_jax.settings import Settings, setting
-from dar_jax.training import archive, cli
+from dar_jax.storage import archive
+from dar_jax.training import cli
 from dar_jax.training.scoring import Scorer
 
 

@@ -29,7 +29,8 @@ def main(options: Options) -> None:
     run = Run(cli.required("workdir", options.workdir))
     if options.video and not options.video.lower().endswith(".mp4"):
         raise UserError(f"--video={options.video}: name a file that ends in .mp4.")
-    scorer = scoring.Scorer(run, options.checkpoint, options.episodes, options.seed)
+    protocol = {} if options.seed is None else {"seed": options.seed}
+    scorer = scoring.Scorer(run, options.checkpoint, options.episodes, **protocol)
     path = cli.output_file(options.video)
     summary = scorer.summary(scorer.play(options.epsilon), options.epsilon)
     if path:

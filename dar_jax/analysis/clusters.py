@@ -20,12 +20,11 @@ Played = list[tuple[np.ndarray, np.ndarray]]
 def _activations(scorer: Scorer) -> Callable[[Array], jax.Array]:
     """Of the clustering network if there is one, and else of the first level's network."""
     params: Tree = scorer.policy().params
-    params = (
-        params.get("current") or params.get("members", {}).get("0") or params.get("network", params)
-    )
-    settings = scorer.experiment.agent
-    assert isinstance(settings, NetworkSettings)
-    torso, weights = settings.make_torso(scorer.experiment.spec()), jax.device_put(params["torso"])
+    clustered = np.any(params.get("centroids", 0))
+    params = params["current"] if clustered else params.get("members", {"0": params})["0"]
+    network = scorer.experiment.agent.parts()["network"]
+    assert isinstance(network, NetworkSettings)
+    torso, weights = network.make_torso(scorer.experiment.spec(to_train=False)), params["torso"]
     return jax.jit(lambda pixels: forward(torso, weights, pixels))
 
 

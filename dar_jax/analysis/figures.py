@@ -1,5 +1,6 @@
 """The report's figures. Each function returns a Matplotlib figure, for notebooks too."""
 
+import io
 import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from dar_jax.analysis import statistics
 from dar_jax.analysis.runs import Results
 from dar_jax.envs.games import action_names
 
@@ -20,7 +22,10 @@ AXES = {
     "frames": ("Frames", 1),
     "train_seconds": ("Minutes of training", 60),
 }
+SCORES = {"eval_score": "Evaluation score", "train_score": "Training score"}
 MOST_LEGEND_ENTRIES = 30
+MOST_POINTS = 400
+"""Many seeds' points are thinned to this, but never to fewer than any one of them has."""
 
 
 def new_figure(
@@ -32,52 +37,63 @@ def new_figure(
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def _colour(index: int) -> Any:
+def colour_of(index: int) -> Any:
     return mpl.colormaps["tab20"]((2 * index + index // 10) % 20)
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    """A PNG or a PDF. Journals refuse Type 3 fonts, and a date would make the bytes differ."""
+    metadata = {"CreationDate": None} if kind == "pdf" else None
+    with mpl.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(buffer := io.BytesIO(), format=kind, metadata=metadata)
+    figure.set_layout_engine("none")  # The layout is settled, and costs as much as the drawing.
+    return buffer.getvalue()
+
+
+def on_one_grid(runs: Sequence[pd.DataFrame], x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
+    """Every run's points, and each run's values there [points, runs]. An ended run keeps its last."""
+    points = [run[[x, y]].dropna().to_numpy(float).T for run in runs if y in run]
+    if not (points := [p for p in points if p.size]):
+        return np.zeros(0), np.zeros((0, 1))
+    grid = np.unique(np.concatenate([p[0] for p in points]))
+    if len(grid) > MOST_POINTS and len(points) > 1:
+        grid = np.linspace(grid[0], grid[-1], max(MOST_POINTS, *(p.shape[1] for p in points)))
+    return grid, np.array([np.interp(grid, *p) for p in points]).T
+
+
+def draw(axes: Axes, x: np.ndarray, estimate: statistics.Estimate, **style: Any) -> None:
+    axes.plot(x, estimate.value, marker="o" if len(x) < 12 else "", markersize=3, **style)
+    axes.fill_between(x, estimate.low, estimate.high, color=style["color"], alpha=0.2, lw=0)
 
 
 def band(
     axes: Axes, runs: Sequence[pd.DataFrame], x: str, y: str, scale: float = 1, **style: Any
 ) -> None:
-    """The mean of the runs and their range, over the span that all of them cover."""
-    points = [run[[x, y]].dropna().to_numpy(float).T for run in runs if y in run]
-    if not (points := [p for p in points if p.size]):
-        return
-    start, end = max(p[0, 0] for p in points), min(p[0, -1] for p in points)
-    grid = np.unique(np.clip(points[0][0], start, end))
-    values = np.array([np.interp(grid, *p) for p in points])
-    axes.plot(
-        grid / scale, values.mean(0), marker="o" if len(grid) < 12 else "", markersize=3, **style
-    )
-    if len(values) > 1:
-        axes.fill_between(
-            grid / scale, values.min(0), values.max(0), color=style["color"], alpha=0.2, lw=0
-        )
+    """The mean of the runs, and its interval."""
+    grid, values = on_one_grid(runs, x, y)
+    if grid.size:
+        draw(axes, grid / scale, statistics.mean([values]), **style)
+
+
+def arm_colour(results: Results, arm: str) -> Any:
+    """The same in every figure."""
+    return colour_of(list(results.runs["arm"].unique()).index(arm))
 
 
 def _lines(
     results: Results, runs: pd.DataFrame
 ) -> Iterator[tuple[pd.Series, list[pd.DataFrame], dict[str, Any]]]:
     """Each arm's finished runs together, and each unfinished run alone and dashed."""
-    chosen = results.epochs[results.epochs["run"].isin(runs["run"])]
-    curves = dict(list(chosen.groupby("run")))
-    protocols = [set(protocol.split()) for protocol in runs["protocol"].unique()]
-    shared = set.intersection(*protocols)
-    for index, (_, arm) in enumerate(runs.groupby("arm")):
-        for status, group in arm.groupby(arm["run"].where(arm["status"] != "finished", "")):
-            first = group.iloc[0]
-            own = [item for item in first.protocol.split() if item not in shared]
-            count = (
-                f"seed {first.seed}, {first.status}"
-                if status
-                else f"{len(group)} run{'s' * (len(group) > 1)}"
-            )
-            label = textwrap.fill(f"{' '.join([first.agent, *own])}; {first.budget}; {count}", 140)
-            style = dict(color=_colour(index), linestyle="--" if status else "-", label=label)
-            yield first, [curves[name] for name in group["run"] if name in curves], style
+    curves = dict(list(results.epochs[results.epochs["run"].isin(runs["run"])].groupby("run")))
+    apart = runs["run"].where(runs["status"] != "finished", "")
+    for (arm, alone), group in runs.groupby([runs["arm"], apart], sort=False):
+        first, count = group.iloc[0], f"{len(group)} run{'s' * (len(group) > 1)}"
+        label = textwrap.fill(f"{arm} ({f'seed {first.seed}, {first.status}' if alone else count})", 140)
+        style = dict(color=arm_colour(results, arm), linestyle="--" if alone else "-", label=label)
+        yield first, [curves[name] for name in group["run"] if name in curves], style
 
 
-def _legend(figure: Figure, styles: Sequence[dict[str, Any]]) -> None:
+def add_legend(figure: Figure, styles: Sequence[dict[str, Any]]) -> None:
     handles = [Line2D([], [], **style) for style in styles[:MOST_LEGEND_ENTRIES]]
     more = f"and {len(styles) - len(handles)} more" if len(styles) > len(handles) else None
     labels = [style["label"] for style in styles[: len(handles)]]
@@ -88,29 +104,48 @@ def _legend(figure: Figure, styles: Sequence[dict[str, Any]]) -> None:
         text.set_parse_math(False)
 
 
+def _score_column(results: Results, runs: pd.DataFrame) -> str:
+    epochs = results.epochs[results.epochs["run"].isin(runs["run"])]
+    return "eval_score" if epochs["eval_score"].notna().any() else "train_score"
+
+
 def learning_curves(results: Results, game: str) -> Figure:
     """Scores over decisions, frames and time; training scores if nothing was evaluated."""
     runs = results.runs[results.runs["game"] == game]
-    y, lines = (
-        "eval_score" if runs["score"].notna().any() else "train_score",
-        list(_lines(results, runs)),
-    )
+    y, lines = _score_column(results, runs), list(_lines(results, runs))
     figure, (row,) = new_figure(game, 1, 3, len(lines), sharey=True)
     for axes, (x, (name, scale)) in zip(row, AXES.items(), strict=True):
         for first, curves, style in lines:
             if not (x == "decisions" and first.looks_every_tick):
                 band(axes, curves, x, y, scale, **style)
         axes.set_xlabel(name)
+        axes.locator_params(axis="x", nbins=5)
         axes.ticklabel_format(axis="x", scilimits=(-2, 4))
-    row[0].set_ylabel("Evaluation score" if y == "eval_score" else "Training score")
-    _legend(figure, [style for _, _, style in lines])
+    row[0].set_ylabel(SCORES[y])
+    add_legend(figure, [style for _, _, style in lines])
+    return figure
+
+
+def by_game(results: Results, x: str, y: str | None = None, title: str = "") -> Figure:
+    """One panel per game."""
+    games, (name, scale) = results.runs.groupby("game"), AXES[x]
+    y, styles = y or _score_column(results, results.runs), {}
+    figure, (row,) = new_figure(title, 1, len(games), results.runs["arm"].nunique())
+    figure.set_figwidth(max(2.6 * len(games), 7))
+    for axes, (game, runs) in zip(row, games, strict=True):
+        for _, curves, style in _lines(results, runs):
+            band(axes, curves, x, y, scale, **styles.setdefault(style["label"], style))
+        axes.set(title=game, xlabel=name)
+        axes.ticklabel_format(axis="x", scilimits=(-2, 4))
+    row[0].set_ylabel(SCORES.get(y, y))
+    add_legend(figure, list(styles.values()))
     return figure
 
 
 def repeat_shares(results: Results, game: str, most: int = 4) -> Figure | None:
     """For the best-scoring agents that choose: each repeat's share over training, and by action."""
     runs = results.runs
-    runs = runs[(runs["game"] == game) & runs["repeats"].str.contains(",") & runs["score"].notna()]
+    runs = runs[(runs["game"] == game) & runs["repeats"].str.contains(",") & runs["choice_counts"].notna()]
     ranked = sorted(_lines(results, runs), key=lambda line: -line[0].score) if len(runs) else []
     if not (lines := ranked[:most]):
         return None
@@ -167,7 +202,7 @@ def beside_dqn(results: Results, experiment: str, game: str) -> Figure:
             band(axes, curves, "epoch", column if asked else "eval_score", **style)
         axes.set(xlabel="Epoch", title=f"Epsilon {epsilon:g}")
     row[0].set_ylabel("Evaluation score")
-    _legend(figure, [style for _, _, style in lines])
+    add_legend(figure, [style for _, _, style in lines])
     return figure
 
 
@@ -178,7 +213,7 @@ def cluster_map(name: str, points: np.ndarray, clusters: np.ndarray, levels: np.
     for axes, labels, title in zip(row, (clusters, levels), ("Cluster", "Level"), strict=True):
         for label in np.unique(labels):
             axes.scatter(
-                *points[labels == label].T, s=4, color=_colour(label), label=f"{title} {label}"
+                *points[labels == label].T, s=4, color=colour_of(label), label=f"{title} {label}"
             )
         axes.set(title=f"By {title.lower()}", xticks=[], yticks=[])
         axes.legend(fontsize=8, markerscale=3)

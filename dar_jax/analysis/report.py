@@ -2,7 +2,6 @@
 
 import base64
 import html
-import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from dar_jax.analysis import clusters, figures, tables
+from dar_jax.analysis import aggregates, clusters, figures, tables
+from dar_jax.analysis.cohorts import cohorts
 from dar_jax.analysis.runs import Results
-from dar_jax.training import archive
+from dar_jax.storage import archive
 
 SECOND_PAPER = {"qbert_recolor": 3, "qbert_levels": 4, "qbert_freeze": 5, "multilevel": 7}
 MOST_MAPS = 8
@@ -21,7 +21,7 @@ _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1150px; margin: 2em auto; padding: 0 1em; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: .3em .7em; border-bottom: 1px solid #ddd; vertical-align: top; }
-td:not(:last-child) { white-space: nowrap; } td:last-child { min-width: 24em; }
+td:not(:last-child) { white-space: nowrap; } 
 section { overflow-x: auto; } img { max-width: 100%; }
 p { color: #555; } nav a { margin-right: 1em; }
 """
@@ -31,6 +31,8 @@ def _figures(results: Results) -> Iterator[tuple[str, str, Figure | None]]:
     """The section, the file's name and the figure."""
     runs = results.runs
     games = sorted(results.epochs["game"].unique())
+    for index, cohort in enumerate(cohorts(runs), 1):
+        yield "Across games", f"across-games-{index}", aggregates.across_games(results, cohort)
     for game in games:
         yield "Learning curves", f"curves-{game}", figures.learning_curves(results, game)
     for game in games:
@@ -53,17 +55,6 @@ def _write(path: Path, content: str | bytes) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
-def _rendered(figure: Figure, kind: str) -> bytes:
-    # With no date in the file, the same runs give the same bytes.
-    figure.savefig(
-        buffer := io.BytesIO(),
-        format=kind,
-        metadata={"CreationDate": None} if kind == "pdf" else None,
-    )
-    figure.set_layout_engine("none")  # The layout is settled, and costs as much as the drawing.
-    return buffer.getvalue()
-
-
 def write(results: Results, folder: Path) -> Path:
     """Writes the report into `folder`, and returns its page."""
     with archive.writing(folder):
@@ -71,22 +62,17 @@ def write(results: Results, folder: Path) -> Path:
     _write(folder / "results.csv", tables.to_csv(results.runs))
     sections: dict[str, str] = {}
     for table in tables.make(results.runs):
-        _write(folder / f"{table.name}.tex", tables.to_latex(table.cells))
-        rows = (table.cells.columns, *table.cells.to_numpy())
-        cells = "".join(
-            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>\n"
-            for tag, row in zip(["th"] + ["td"] * len(table.cells), rows, strict=True)
-        )
-        sections[table.title] = f"<p>{html.escape(table.note)}</p><table>{cells}</table>"
+        _write(folder / f"{table.name}.tex", table.to_latex())
+        sections[table.title] = f"<p>{html.escape(table.note)}</p>{table.to_html()}"
     sections["Learning curves"] = (
-        "<p>The mean and the range over seeds. Unfinished runs are dashed. Agents that look at "
+        "<p>The mean over seeds, with its 95% bootstrap interval. Unfinished runs are dashed. Agents that look at "
         "every tick are compared by frames and time only.</p>"
     )
     for section, name, figure in _figures(results):
         if figure is not None:
-            name, png = re.sub(r"[^\w-]", "_", name), _rendered(figure, "png")
+            name, png = re.sub(r"[^\w-]", "_", name), figures.render(figure, "png")
             _write(folder / f"{name}.png", png)
-            _write(folder / f"{name}.pdf", _rendered(figure, "pdf"))
+            _write(folder / f"{name}.pdf", figures.render(figure, "pdf"))
             image = (
                 f'<img alt="{name}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
             )

@@ -1,29 +1,21 @@
 """The report's tables, as DataFrames of text, and their CSV and LaTeX forms."""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dar_jax.analysis import published, statistics
-from dar_jax.settings import show
+from dar_jax.analysis import labels, published, statistics
+from dar_jax.analysis.cohorts import cohorts
+from dar_jax.parsing import show
 
 MOST_COMPARED = 8
 """Agents are compared in pairs, so only this many of the best are."""
 
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-}
+# Pandas leaves these, which LaTeX would set as other signs or read as an option of a row's end.
+_LATEX = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"})
 
 
 class Table(NamedTuple):
@@ -31,6 +23,39 @@ class Table(NamedTuple):
     title: str
     note: str
     cells: pd.DataFrame
+
+    def tidy(self) -> "Table":
+        """Moves what every row shares from the cells to the note."""
+        cells, shared = self.cells.copy(), []
+        if "Protocol" in cells and cells["Protocol"].nunique() > 1:
+            known = cells["Protocol"][cells["Protocol"] != ""]
+            own = labels.own_part(known)
+            common = [word for word in known.iloc[0].split() if word not in own.iloc[0].split()]
+            shared += [f"Protocol: {' '.join(common)}."] * bool(common)
+            cells.loc[own.index, "Protocol"] = own
+        for name in ("Games", "Budget", "Paper's budget", "Protocol"):
+            if name in cells and len(values := set(cells[name]) - {""}) <= 1:
+                shared += [f"{name}: {value}." for value in values]
+                del cells[name]
+        cells = cells.loc[:, (cells != "").any()]
+        return self._replace(note=" ".join([self.note, *shared]).strip(), cells=cells)
+
+    def _styled(self, escape: str) -> Any:
+        cells = self.cells.map(lambda cell: " ".join(cell.split()))
+        return cells.style.hide().format(escape=escape).format_index(escape=escape, axis=1)
+
+    def to_html(self) -> str:
+        return self._styled("html").to_html(table_uuid=self.name, exclude_styles=True)
+
+    def to_latex(self) -> str:
+        """A `tabular` that needs no package, after its note as a comment."""
+        head, *rows = self._styled("latex").to_latex().translate(_LATEX).splitlines()
+        lines = [f"% {' '.join(self.note.split())}", head, r"\hline", rows[0], r"\hline", *rows[1:-1]]
+        return "\n".join([*lines, r"\hline", rows[-1], ""])
+
+    def to_markdown(self) -> str:
+        rows = [self.cells.columns, ["---"] * self.cells.shape[1], *self.cells.to_numpy()]
+        return "".join(f"| {' | '.join(x.replace('|', '&#124;') for x in row)} |\n" for row in rows)
 
 
 def _number(value: float, digits: int = 1) -> str:
@@ -50,24 +75,29 @@ def interval(estimate: statistics.Estimate) -> str:
     return f"{estimate.value:.3f} ({bounds})"
 
 
-def _summaries(runs: pd.DataFrame, values: pd.Series) -> Iterator[dict[str, str]]:
+def _summaries(runs: pd.DataFrame, values: pd.Series, column: str) -> Iterator[dict[str, str]]:
     """A row for each arm's finished runs on a game, and one for each unfinished run."""
+    runs = runs.sort_values("game", kind="stable")
     apart = runs["run"].where(runs["status"] != "finished", "")
-    for _, group in runs.groupby([runs["game"], runs["arm"], apart]):
+    for _, group in runs.groupby([runs["game"], runs["arm"], apart], sort=False):
         first = group.iloc[0]
-        unfinished = f"{first.status} at {first.decisions:,} decisions"
+        at = first.record.get("diverged_at") or first.decisions
+        unfinished = f"seed {first.seed}: {first.status} at {at:,} decisions"
+        counted = group["distinct_episodes"].notna().all()
+        games = (f"{group[name].sum():,.0f}" for name in ("distinct_episodes", "eval_episodes"))
         yield {
             "Game": first.game,
             "Agent": first.agent,
-            "Ours": mean_and_range(values[group.index]),
+            column: mean_and_range(values[group.index]),
             "Runs": str(len(group)) if first.status == "finished" else unfinished,
+            **({"Distinct games": " of ".join(games) if counted else ""} if column == "Score" else {}),
             "Budget": first.budget,
             "Protocol": first.protocol,
         }
 
 
 def _beside_published(
-    runs: pd.DataFrame, results: Sequence[published.Result], values: pd.Series, budget: str
+    runs: pd.DataFrame, results: Sequence[published.Result], values: pd.Series, column: str, budget: str
 ) -> pd.DataFrame:
     rows, taken = [], set[int]()
     for result in sorted(results, key=lambda r: r.game):
@@ -87,39 +117,24 @@ def _beside_published(
             "Published": _number(result.value),
             "Paper's budget": budget,
         }
-        rows += [paper | ours for ours in list(_summaries(same, values)) or [{"Agent": "not run"}]]
+        rows += [paper | ours for ours in list(_summaries(same, values, column)) or [{"Agent": "not run"}]]
     return pd.DataFrame(rows).fillna("")
 
 
 def _aggregates(runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     means, pairs = [], []
-    done = runs[(runs["status"] == "finished") & runs["human_normalised"].notna()]
-    for (budget, protocol), cohort in done.groupby(["budget", "protocol"]):
-        samples = {
-            agent: {
-                game: scores.to_numpy()
-                for game, scores in group.groupby("game")["human_normalised"]
-            }
-            for agent, group in cohort.groupby("agent")
-        }
+    for cohort in cohorts(runs):
+        samples, context = cohort.samples(), {"Budget": cohort.budget, "Protocol": cohort.protocol}
         estimates = {
             agent: statistics.iqm(list(games.values())) for agent, games in samples.items()
         }
-        ranked, context = (
-            sorted(samples, key=lambda a: -estimates[a].value),
-            {"Budget": budget, "Protocol": protocol},
-        )
-        for agent in ranked:
-            games, count = ", ".join(samples[agent]), sum(map(len, samples[agent].values()))
-            means.append(
-                {
-                    "Agent": agent,
-                    "IQM": interval(estimates[agent]),
-                    "Games": games,
-                    "Runs": str(count),
-                    **context,
-                }
-            )
+        for agent, games in samples.items():
+            arm = cohort.runs.loc[cohort.runs["agent"] == agent, "arm"].iloc[0]
+            diverged = ((runs["arm"] == arm) & (runs["status"] == "diverged")).sum()
+            count = f"{sum(map(len, games.values()))}" + f", and {diverged} diverged" * bool(diverged)
+            cells = {"IQM": interval(estimates[agent]), "Games": ", ".join(games), "Runs": count}
+            means.append({"Agent": agent, **cells, **context})
+        ranked = sorted(samples, key=lambda agent: -estimates[agent].value)
         for a, b in itertools.combinations(ranked[:MOST_COMPARED], 2):
             if shared := [game for game in samples[a] if game in samples[b]]:
                 chance = statistics.probability_of_improvement(
@@ -135,6 +150,14 @@ def _aggregates(runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
                     }
                 )
     return pd.DataFrame(means), pd.DataFrame(pairs)
+
+
+def by_game(runs: pd.DataFrame, column: str, scale: float = 1) -> pd.DataFrame:
+    """The mean and range of the finished runs, with a row per game and a column per arm."""
+    done = runs[runs["status"] == "finished"]
+    cells = (scale * done[column]).groupby([done["game"], done["arm"]]).agg(mean_and_range, digits=0)
+    wide = cells.unstack(fill_value="-")[done["arm"].unique()]
+    return wide.loc[:, (wide != "-").any()].rename_axis(index="Game", columns=None).reset_index()
 
 
 def make(runs: pd.DataFrame) -> list[Table]:
@@ -153,8 +176,8 @@ def make(runs: pd.DataFrame) -> list[Table]:
         Table(
             "scores",
             "Scores",
-            f"The best or last evaluation, as each agent's paper scores it. {spread}",
-            pd.DataFrame(_summaries(runs, scores)),
+            f"Each run's chosen policy, on games that did not choose it. {spread}",
+            pd.DataFrame(_summaries(runs, scores, "Score")),
         ),
         Table(
             "iqm",
@@ -173,49 +196,27 @@ def make(runs: pd.DataFrame) -> list[Table]:
         Table(
             "table1",
             "Table 1: DQN and DFDQN",
-            f"The best epoch's mean score. {spread}",
-            _beside_published(runs, published.TABLE_1, scores, "50,000,000 decisions"),
+            "By the paper's rule: the highest mean of any epoch, on the games that chose it. That "
+            f"overstates a policy, so use it only beside the paper's figure. {spread}",
+            _beside_published(runs, published.TABLE_1, runs["best_epoch_score"], "Ours, by the paper's rule", "50,000,000 decisions"),
         ),
         Table(
             "table2",
             "Table 2: long actions",
-            "Per cent of the best policy's decisions that took the longer repeat.",
+            "Per cent of that epoch's decisions that took the longer repeat.",
             _beside_published(
-                runs, published.TABLE_2, 100 * runs["long_fraction"], "50,000,000 decisions"
+                runs, published.TABLE_2, 100 * runs["best_epoch_long_fraction"], "Ours", "50,000,000 decisions"
             ),
         ),
         Table(
             "table3",
             "Table 3: A3C and DFA3C",
             f"The final policy's mean score. {spread}",
-            _beside_published(runs, published.TABLE_3, scores, "100,000,000 decisions"),
+            _beside_published(runs, published.TABLE_3, scores, "Ours", "100,000,000 decisions"),
         ),
         Table("runs", "Runs", "", listing),
     ]
-    return [table for table in tables if not table.cells.empty]
-
-
-def to_latex(cells: pd.DataFrame) -> str:
-    def line(row: Sequence[str]) -> str:
-        escaped = (
-            re.sub(
-                r"[\\~^<>|\[\]&%$#_{}]",
-                lambda c: _LATEX.get(c[0], "\\" + c[0]),
-                " ".join(cell.split()),
-            )
-            for cell in row
-        )
-        return " & ".join(escaped) + r" \\"
-
-    head = [
-        rf"\begin{{tabular}}{{{'l' * cells.shape[1]}}}",
-        r"\hline",
-        line(list(cells.columns)),
-        r"\hline",
-    ]
-    return "\n".join(
-        [*head, *map(line, cells.to_numpy().tolist()), r"\hline", r"\end{tabular}", ""]
-    )
+    return [table.tidy() for table in tables if set(table.cells.get("Agent", [""])) - {"not run"} and len(table.cells)]
 
 
 def to_csv(runs: pd.DataFrame) -> str:
@@ -227,4 +228,4 @@ def to_csv(runs: pd.DataFrame) -> str:
             else cell
         )
 
-    return runs.drop(columns=["path", "choice_counts", "arm"]).map(as_text).to_csv(index=False)
+    return runs.drop(columns=["path", "record", "choice_counts"]).map(as_text).to_csv(index=False)

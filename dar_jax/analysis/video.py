@@ -1,17 +1,25 @@
 """Films one game in colour at its real speed, captioned with the action and repeat in force."""
 
 import contextlib
-import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import cv2
 import imageio_ffmpeg
 import numpy as np
 
+from dar_jax.core import UserError
 from dar_jax.envs.atari import NATIVE_SHAPE, Atari
 from dar_jax.envs.games import action_names
 from dar_jax.envs.repeat import RepeatEnv, Tick
-from dar_jax.training import archive, seeds
+from dar_jax.envs.watch import Watched
+from dar_jax.storage import archive
+from dar_jax.training import evaluation, seeds
+from dar_jax.training.display import Ticker
 from dar_jax.training.player import Player
 from dar_jax.training.scoring import Scorer
 
@@ -68,34 +76,45 @@ def picture(
     return image
 
 
+@contextlib.contextmanager
+def _encoder(path: Path) -> Iterator[IO[bytes]]:
+    """Takes pictures' bytes. The MP4 file takes the place of `path` whole or not at all."""
+    with archive.replacing(path) as file, tempfile.TemporaryFile() as log:
+        source = f"-f rawvideo -pix_fmt rgb24 -s {WIDTH}x{HEIGHT + CAPTION} -r {FRAMES_PER_SECOND} -i -"
+        options = f"-y -v error {source} -vcodec libx264 -preset veryfast -pix_fmt yuv420p -f mp4"
+        command = [imageio_ffmpeg.get_ffmpeg_exe(), *options.split(), f"file:{file.name}"]
+        with (
+            contextlib.suppress(BrokenPipeError),
+            subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as ffmpeg,
+        ):
+            assert ffmpeg.stdin
+            yield ffmpeg.stdin
+        # ffmpeg may exit with 0 when it could not write the file's end, so read what it said too.
+        if ffmpeg.wait() or log.tell():
+            log.seek(0)
+            said = log.readline().decode(errors="replace").strip()
+            raise OSError(said or f"ffmpeg ended with status {ffmpeg.returncode}")
+
+
 def film(scorer: Scorer, path: Path, epsilon: float | None = None) -> float:
     """Writes an MP4 file, and returns the game's score."""
-    experiment, policy = scorer.experiment, scorer.policy(epsilon)
-    assert isinstance(experiment.env, Atari)
+    experiment, stack = scorer.experiment, scorer.evaluator.stack
+    if not isinstance(game := experiment.env, Atari):
+        raise UserError(f"--video: only Atari can be filmed, and this run played {game.game}.")
     origin, repeats = (experiment.run.seed, seeds.Use.FINAL_TEST, 1), experiment.agent.repeats
-    camera, names = (
-        _Camera(experiment.env, seeds.game_seeds(*origin, 1)[0]),
-        action_names(experiment.env.game),
-    )
-    player = Player(scorer.agent, RepeatEnv(camera, repeats, False), seeds.key(*origin))
-    options = dict(fps=FRAMES_PER_SECOND, output_params=["-preset", "veryfast", "-f", "mp4"])
-    # Shielding ffmpeg from Ctrl-C takes a fork, which is unsafe beside JAX's threads.
-    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
-    score, ended = 0.0, False
-    with (
-        archive.writing(path),
-        contextlib.closing(
-            imageio_ffmpeg.write_frames(str(path.absolute()), (WIDTH, HEIGHT + CAPTION), **options)
-        ) as writer,
-    ):
-        writer.send(None)
+    camera, names = _Camera(game, seeds.game_seeds(*origin, 1)[0]), action_names(game.game)
+    env = Watched(RepeatEnv(camera, repeats, False), game.stall_frames)
+    player, act = Player(stack, env, seeds.key(*origin)), evaluation.actor(stack, scorer.policy(epsilon))
+    score, frames, ended, report = 0.0, 0, False, Ticker("Filming", sys.stderr)
+    with _encoder(Path(path)) as encoder:
         while not ended:
-            if (output := int(player.choose(policy).output[0])) >= 0:
+            if (output := int(player.choose(act).output[0])) >= 0:
                 (index, action), run = divmod(output, len(names)), 0
             outcome = player.play()
             for screen in camera.screens:
-                run += 1
-                writer.send(picture(screen, names[action], repeats[index], run, repeats))
+                run, frames = run + 1, frames + 1
+                encoder.write(picture(screen, names[action], repeats[index], run, repeats).data)
             camera.screens.clear()
-            score, ended = score + float(outcome.rewards.sum()), bool(player.screen.first[0])
+            score, ended = score + float(outcome.rewards.sum()), bool(player.observation.first[0])
+            report(f"{frames / FRAMES_PER_SECOND:,.0f} s of play, score {score:,.0f}")
     return score

@@ -1,7 +1,6 @@
 """Counts a function's floating-point operations."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,8 +8,8 @@ import jax.extend
 from jax.interpreters import partial_eval
 
 
-def count_flops(function: Callable[..., Any], *args: Any) -> float:
-    """Counted from the live program, as XLA's own estimate leaves out its fused library calls."""
+def flops_in(program: jax.extend.core.ClosedJaxpr) -> float:
+    """Counted from its live part, as XLA's own estimate leaves out its fused library calls."""
 
     def in_jaxpr(jaxpr: Any) -> float:
         total = 0.0
@@ -33,5 +32,5 @@ def count_flops(function: Callable[..., Any], *args: Any) -> float:
             total += inner * params.get("length", 1)
         return total
 
-    whole = jax.make_jaxpr(function)(*args).jaxpr
+    whole = program.jaxpr
     return in_jaxpr(partial_eval.dce_jaxpr(whole, [True] * len(whole.outvars))[0])

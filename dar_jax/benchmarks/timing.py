@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dar_jax.core import Metrics
+from dar_jax import machine
+from dar_jax.benchmarks.flops import flops_in
+from dar_jax.core import Metrics, UserError
 from dar_jax.envs.atari import Atari
-from dar_jax.parts import schedule
-from dar_jax.training import evaluation, machine, seeds, tracing
-from dar_jax.training.experiment import Experiment
-from dar_jax.training.flops import count_flops
-from dar_jax.training.trainer import Progress, Trainer
+from dar_jax.experiment import Experiment
+from dar_jax.training import capacity, evaluation, seeds, stack, tracing
+from dar_jax.training.trainer import Trainer
 
 
 def steady(experiment: Experiment) -> Experiment:
@@ -34,18 +34,21 @@ def steady(experiment: Experiment) -> Experiment:
 
 
 class Benchmark:
-    def __init__(self, experiment: Experiment):
-        """Trains until everything is compiled."""
+    def __init__(self, experiment: Experiment, runs: int = 1):
+        """Trains until everything is compiled. Several `runs` train together, as `--seeds` does."""
         self.experiment = experiment = steady(experiment)
         experiment.check()
         machine.prepare()
+        experiments = [experiment.override(seed=experiment.run.seed + i) for i in range(runs)]
+        capacity.require_on_device(experiments)
         self.compile_seconds = 0.0
         jax.monitoring.register_event_duration_secs_listener(self._note_compile)
         try:
-            self.trainer = Trainer.start(experiment, None, Progress())
+            self.trainer = Trainer(experiments)
             while not self._totals()["updates"]:
                 self.trainer.advance()
             self.trainer.advance()
+            self.trainer.settle()
         finally:
             jax.monitoring.unregister_event_duration_listener(self._note_compile)
 
@@ -53,40 +56,40 @@ class Benchmark:
         self.compile_seconds += duration_secs * event.endswith("backend_compile_duration")
 
     def _totals(self) -> dict[str, float]:
-        trainer = self.trainer
-        updates = trainer.agent.metrics(trainer.state)["updates"]
-        return {
-            "decisions": trainer.progress.decisions,
-            "frames": trainer.progress.frames,
-            "updates": updates,
-        }
+        self.trainer.settle()
+        names, histories = ("decisions", "frames", "updates"), self.trainer.histories
+        return {name: sum(getattr(history, name) for history in histories) for name in names}
 
     def train(self, seconds: float) -> dict[str, float]:
         """Decisions, frames and updates per second."""
-        self.trainer.settle()
         before, start = self._totals(), time.perf_counter()
         _repeat_for(seconds, self.trainer.advance)
         self.trainer.settle()
         elapsed, after = time.perf_counter() - start, self._totals()
         return {f"{name}_per_s": (after[name] - before[name]) / elapsed for name in after}
 
+    @property
+    def _games(self) -> int:
+        return self.trainer.scores_in_flight.size
+
     @functools.cached_property
     def _pool(self) -> Any:
         """EnvPool itself, with the run's games, tick and threads."""
         env, run = self.experiment.env, self.experiment.run
-        assert isinstance(env, Atari)
-        game_seeds = seeds.game_seeds(run.seed, seeds.Use.FINAL_TEST, 0, run.num_envs)
-        pool = env.emulator(self.experiment.spec().tick_frames, game_seeds).pool
+        if not isinstance(env, Atari):
+            raise UserError(f"The benchmark times Atari games, and this one is {env.game}.")
+        game_seeds = seeds.game_seeds(run.seed, seeds.Use.FINAL_TEST, 0, self._games)
+        pool = env.emulator(self.experiment.spec(False).tick_frames, game_seeds).pool
         pool.reset()
         return pool
 
     def emulator(self, seconds: float) -> float:
         """Frames per second of all the games stepping together, with no agent."""
-        pool, spec, rng = self._pool, self.experiment.spec(), np.random.default_rng(0)
+        pool, spec, rng = self._pool, self.experiment.spec(False), np.random.default_rng(0)
         ticks, elapsed = _repeat_for(
-            seconds, lambda: pool.step(rng.integers(spec.num_actions, size=spec.num_envs))
+            seconds, lambda: pool.step(rng.integers(spec.num_actions, size=self._games))
         )
-        return ticks * spec.num_envs * spec.tick_frames / elapsed
+        return ticks * self._games * spec.tick_frames / elapsed
 
     def split(self, seconds: float) -> dict[str, float]:
         """Each phase's share of the time when none overlaps another, and the time of an update."""
@@ -102,22 +105,21 @@ class Benchmark:
         """The floating-point operations of the products and convolutions in one update."""
         before, flops = self._totals()["updates"], []
 
-        def count(method: Callable[..., Any], args: tuple[Any, ...]) -> None:
-            if method.__name__ == "_learn":
-                # A fused call's loop has no fixed length; its count follows the state.
-                times = args[2] if hasattr(method, "__wrapped__") else 1
-                flops.append(times * count_flops(functools.partial(method, args[0]), *args[1:]))
+        def count(jitted: Any, args: tuple[Any, ...]) -> None:
+            if jitted.__name__ in ("prepare", "learn", "update"):
+                flops.append(flops_in(jitted.trace(*args).jaxpr))
 
-        with schedule.watched(count):
-            while (updates := self._totals()["updates"] - before) == 0:
-                self.trainer.advance()
+        self.trainer.stack.watcher = count
+        while (updates := self._totals()["updates"] - before) == 0:
+            self.trainer.advance()
+        self.trainer.stack.watcher = None
         return sum(flops) / updates
 
     def evaluation(self) -> float:
         """Frames per second of one evaluation at the experiment's budget, its tail included."""
         trainer = self.trainer
-        evaluator = evaluation.make_evaluator(self.experiment, trainer.agent, seeds.Use.EVALUATION)
-        policy = trainer.agent.policy(trainer.state, training=False)
+        evaluator = evaluation.make_evaluator(self.experiment, seeds.Use.EVALUATION)
+        policy = trainer.driver.policy(0, trainer.clock())
         evaluator.play(policy, games=1)  # Compiles.
         start = time.perf_counter()
         games = evaluator.play(policy, decisions=self.experiment.run.eval_decisions)
@@ -125,11 +127,11 @@ class Benchmark:
 
     def trace(self, folder: Path) -> int:
         """Profiles `trace_decisions` decisions, in whole rollouts, and says how many they were."""
-        progress, start = self.trainer.progress, self.trainer.progress.decisions
+        history, start = self.trainer.histories[0], self.trainer.histories[0].decisions
         with tracing.trace(self.trainer, folder):
-            while progress.decisions < start + self.experiment.run.trace_decisions:
+            while history.decisions < start + self.experiment.run.trace_decisions:
                 self.trainer.advance()
-        return progress.decisions - start
+        return history.decisions - start
 
     def measure(self, seconds: float, rounds: int) -> Metrics:
         """Training and the bare emulator take turns, so that noise falls on both."""
@@ -181,7 +183,7 @@ def _repeat_for(seconds: float, work: Callable[[], object]) -> tuple[int, float]
 
 
 def peak_flops_per_s() -> float:
-    size = 1024 if schedule.on_cpu() else 8192
+    size = 1024 if stack.on_cpu() else 8192
     x, product = jnp.ones((size, size)), jax.jit(jnp.dot)
     return (
         2

@@ -18,6 +18,11 @@ NATIVE_SHAPE = (210, 160)
 LEVEL_ADDRESS = {"Qbert": 99}
 """Where a game's RAM holds its level."""
 
+TALL_GAMES = {"Carnival": 214, "Pooyan": 220, "JourneyEscape": 230} | dict.fromkeys(
+    "Adventure AirRaid KeystoneKapers KingKong Klax LaserGates MrDo Pacman SirLancelot SpaceWar".split(), 250
+)
+"""The rows of each screen that is taller than what EnvPool reads."""
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Atari(EnvSettings):
@@ -34,6 +39,11 @@ class Atari(EnvSettings):
         108_000, "The time limit of a game, rounded up to a multiple of 4.", low=1, high=2**30
     )
     frame_size: int = setting(84, "Height and width of a frame.", low=8, high=160)
+
+    def caveats(self) -> list[str]:
+        text = "Note: EnvPool shows only the top {} of {}'s {} rows, so the agent cannot see the rest."
+        rows = TALL_GAMES.get(self.game)
+        return [text.format(NATIVE_SHAPE[0], self.game, rows)] if rows else []
 
     def shapes(self) -> tuple[int, tuple[int, int]]:
         return _num_actions(self.game), (self.frame_size, self.frame_size)

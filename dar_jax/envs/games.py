@@ -5,7 +5,8 @@ import functools
 import re
 
 
-def _key(name: str) -> str:
+def plain_name(name: str) -> str:
+    """Without its case, spaces and signs."""
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
@@ -13,12 +14,12 @@ def _key(name: str) -> str:
 def known_games() -> dict[str, str]:
     from envpool.atari.registration import atari_game_list
 
-    return {_key(rom): "".join(map(str.capitalize, rom.split("_"))) for rom in atari_game_list}
+    return {plain_name(rom): "".join(map(str.capitalize, rom.split("_"))) for rom in atari_game_list}
 
 
 def canonical_game(name: str) -> str:
     """`space_invaders` and `ALE/SpaceInvaders-v5` give `SpaceInvaders`."""
-    key = _key(re.sub(r"(?i)^ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$", "", name.strip()))
+    key = plain_name(re.sub(r"(?i)^ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$", "", name.strip()))
     games = known_games()
     if key in games:
         return games[key]
@@ -33,7 +34,7 @@ def action_names(game: str) -> tuple[str, ...]:
     import ale_py
     from envpool.atari.registration import atari_game_list, atari_rom_path
 
-    roms = [rom for rom in atari_game_list if _key(rom) == _key(game)]
+    roms = [rom for rom in atari_game_list if plain_name(rom) == plain_name(game)]
     if not roms:
         return ()
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)

@@ -1,5 +1,6 @@
 """The repeat environment as a Gymnasium vector environment, for other libraries' agents."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ class RepeatVectorEnv(VectorEnv):
 
     def __init__(self, game: EnvSettings, repeats: Sequence[int] = (4, 20), num_envs: int = 16):
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        for caveat in game.caveats():
+            warnings.warn(caveat, stacklevel=2)
         actions, shape = game.shapes()
         self._game, self.num_envs = game, num_envs
         self._space = RepeatSpace(actions, AgentSettings(repeats=tuple(repeats)).repeats)

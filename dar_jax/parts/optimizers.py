@@ -41,7 +41,8 @@ class Optimizer(Settings):
         params, grads = kernels.materialise((state.params, grads))
         directions, optimizer = self.transform().update(grads, state.optimizer, params)
         params = optax.tree.add_scale(params, -self.rate(clock), directions)
-        norm = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(grads)))
+        # Apart, or XLA would store the squares to share them with the optimiser.
+        norm = optax.tree.norm(kernels.materialise(grads))
         return TrainState(params, optimizer, state.updates + 1), {"grad_norm": norm}
 
 

@@ -28,6 +28,10 @@ Lane = tuple[int, ...]
 """One run's index in arrays that stack several; () where there is no such axis."""
 
 
+class Damaged(UserError):
+    """A checkpoint that cannot be read."""
+
+
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Reports a failed write as the user's to mend."""
@@ -36,7 +40,7 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(
             f"Cannot write {path}: {error.strerror or error}. What was saved before is intact; "
-            "make room or fix the permissions, or choose another --workdir."
+            "make room or fix the permissions, or choose another place, such as another --workdir."
         ) from error
 
 
@@ -178,7 +182,7 @@ def read(path: Path) -> Iterator[Reader]:
         raise
     except Exception as error:  # Damaged bytes raise almost anything in zipfile and NumPy.
         state = f"is damaged ({str(error)[:200]})" if path.exists() else "is missing"
-        raise UserError(
+        raise Damaged(
             f"The checkpoint {path} {state}. Nothing was changed; restore it from a copy, "
             "or start again in another --workdir."
         ) from error

@@ -1,6 +1,7 @@
 """Runs a sweep on this machine, each run on its own CPUs and its own share of a GPU."""
 
 import dataclasses
+import math
 import os
 import subprocess
 import sys
@@ -10,11 +11,12 @@ from collections.abc import Sequence
 import joblib
 import psutil
 
+from dar_jax import machine
 from dar_jax.core import UserError
-from dar_jax.parts import memory
+from dar_jax.storage.folder import Run
 from dar_jax.sweeps.board import Board
 from dar_jax.sweeps.plan import Job
-from dar_jax.training import machine, signals
+from dar_jax.training import capacity, signals
 
 GPU_SHARE = 0.9
 """Of a GPU's memory, what its runs divide. Each also needs a CUDA context."""
@@ -30,49 +32,57 @@ def make_slots(jobs: Sequence[Job], parallel: int | None, runs_per_gpu: int) -> 
     """As many as cores, memory and GPUs allow, unless `parallel` says how many."""
     pinnable = hasattr(os, "sched_getaffinity")
     cpus = sorted(os.sched_getaffinity(0)) if pinnable else list(range(joblib.cpu_count()))
-    gpus, room = machine.visible_gpus(), memory.host_limit()
-    largest = max(jobs, key=Job.replay_bytes)
-    each = memory.WORKING_BYTES + (0 if gpus else largest.replay_bytes())
-    if not gpus:
-        memory.require(
-            largest.replay_bytes(), room, largest.experiment.settings().get("replay_capacity", 0)
-        )
+    gpus, room = machine.visible_gpus(), capacity.host_limit()
+    largest = max((job.experiment for job in jobs), key=capacity.replay_bytes)
+    each = capacity.WORKING_BYTES + (0 if gpus else capacity.replay_bytes(largest))
     most = max(min(room // each, gpus * runs_per_gpu or len(jobs)), 1)
     count = min(parallel or min(joblib.cpu_count(), most), len(jobs))
     if count > most:
         raise UserError(
             f"--parallel={parallel}: memory and --runs_per_gpu allow only {most} at once."
         )
-    names = (
-        os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        if os.environ.get("CUDA_VISIBLE_DEVICES")
-        else range(gpus)
-    )
-    slots = []
+    # The runs that really start divide a GPU, however many would be allowed.
+    share = GPU_SHARE / math.ceil(count / gpus) if gpus else 1
+    advice = " Or lower --runs_per_gpu." if share < GPU_SHARE else ""
+    capacity.require([largest], int(share * machine.gpu_bytes()) if gpus else room, advice)
+    names, slots = machine.gpu_names(), []
     for i in range(count):
         environment = {}
         if gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = str(names[i % gpus])
-            environment["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{GPU_SHARE / runs_per_gpu:.3f}"
+            environment["CUDA_VISIBLE_DEVICES"] = names[i % gpus]
+            environment["XLA_CLIENT_MEM_FRACTION"] = f"{share:.3f}"
         own = cpus[i * len(cpus) // count : (i + 1) * len(cpus) // count] or [cpus[i % len(cpus)]]
         slots.append(Slot(own if pinnable else [], environment))
     return slots
 
 
 def _start(job: Job, slot: Slot) -> subprocess.Popen[bytes]:
+    # jaxlib refuses to start if both of its names for a share of the GPU are set.
+    old_name = "XLA_PYTHON_CLIENT_MEM_FRACTION" if slot.environment else None
+    inherited = {name: value for name, value in os.environ.items() if name != old_name}
     with job.log.open("ab") as log:
         # In its own session, so that Ctrl-C reaches it once, from us.
         process = subprocess.Popen(
-            [sys.executable, *job.command()],
+            [sys.executable, "-m", "dar_jax.sweeps.worker", str(os.getpid()), job.module, *job.flags()],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            env=os.environ | slot.environment,
+            env=inherited | slot.environment,
             start_new_session=True,
         )
     if slot.cpus:
         psutil.Process(process.pid).cpu_affinity(slot.cpus)
     return process
+
+
+def _next_free(waiting: list[Job], board: Board) -> Job | None:
+    """A run that another process holds, such as one that is still saving, waits its turn."""
+    for job in waiting:
+        if not Run(job.folder).in_use():
+            waiting.remove(job)
+            return job
+        board.show(job, "in use by another process; waiting for it")
+    return None
 
 
 def run(jobs: Sequence[Job], slots: Sequence[Slot], board: Board) -> None:
@@ -84,8 +94,8 @@ def run(jobs: Sequence[Job], slots: Sequence[Slot], board: Board) -> None:
                 for index, slot in enumerate(slots):
                     if index in running and running[index][1].poll() is not None:
                         board.ended(running.pop(index)[0])
-                    if index not in running and waiting:
-                        running[index] = waiting[0], _start(waiting.pop(0), slot)
+                    if index not in running and (job := _next_free(waiting, board)):
+                        running[index] = job, _start(job, slot)
                     if index in running:
                         board.show(running[index][0], "running")
                 time.sleep(0.5)

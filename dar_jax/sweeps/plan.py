@@ -1,24 +1,30 @@
 """The runs of a sweep, all checked before any starts."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from dar_jax import sources
 from dar_jax.core import UserError
-from dar_jax.parts import replay
-from dar_jax.settings import show
-from dar_jax.training.experiment import Experiment
-from dar_jax.training.folder import Run
-from dar_jax.training.trainer import share_spent
+from dar_jax.experiment import Experiment
+from dar_jax.parsing import show
+from dar_jax.settings import share_spent
+from dar_jax.storage import archive
+from dar_jax.storage.folder import Run
 
 MAX_RUNS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    module: str
+    """Its `EXPERIMENT`, with the chosen settings, is `experiment`."""
     experiment: Experiment
     folder: Path
 
@@ -26,33 +32,25 @@ class Job:
     def log(self) -> Path:
         return self.folder.parent / "logs" / f"{self.folder.name}.log"
 
-    def command(self) -> list[str]:
-        """The arguments of `python` that run it."""
-        values = self.experiment.settings()
-        flags = [f"--{name}={show(values[name])}" for name in sorted(self.experiment.chosen)]
-        return [
-            "-m",
-            f"experiments.{self.experiment.name}",
-            f"--preset={self.experiment.preset}",
-            *flags,
-            f"--workdir={self.folder}",
-        ]
-
-    def replay_bytes(self) -> int:
-        capacity = self.experiment.settings().get("replay_capacity", 0)
-        return replay.size_in_bytes(capacity, self.experiment.env.shapes()[1])
+    def flags(self) -> list[str]:
+        values = self.experiment.settings() | {"preset": self.experiment.preset}
+        chosen = [f"--{name}={show(values[name])}" for name in sorted(self.experiment.chosen)]
+        return [*chosen, f"--workdir={self.folder}"]
 
     def share_done(self) -> float:
         try:
             rows = Run(self.folder).rows()
         except UserError:  # The run writes its log anew as it starts.
             return 0
-        return min(share_spent(self.experiment.run, rows[-1]), 1) if rows else 0
+        return min(share_spent(self.experiment.run.limits(), rows[-1]), 1) if rows else 0
 
     def finished(self) -> bool:
-        """By the checkpoint, which a kill can leave behind the logs."""
+        """By the checkpoint, and only if the files that follow it are whole."""
+        run = Run(self.folder)
         try:
-            return Run(self.folder).progress().finished(self.experiment.run)
+            history = run.history()
+            resumed = run.config.resumed_as(self.experiment, history, run.path).experiment
+            return history.finished(resumed.run.limits()) and run.is_whole(history)
         except UserError:  # Not started; or damaged, which the run itself will report.
             return False
 
@@ -69,31 +67,38 @@ def parse_axes(texts: Sequence[str]) -> dict[str, list[str]]:
 
 
 def plan(
-    experiments: Sequence[Experiment],
+    modules: Sequence[ModuleType],
     axes: Mapping[str, Sequence[Any]],
     flags: Mapping[str, Any],
     workdir: Path,
 ) -> list[Job]:
-    """Each experiment with every combination of the axes. Equal runs are planned once."""
-    if "workdir" in flags:
-        raise UserError("--workdir goes before `--`: the sweep names each run's folder.")
+    """Each module's experiment with every combination of the axes. Equal runs are planned once."""
     if twice := sorted(axes.keys() & flags.keys()):
         raise UserError(f"--{twice[0]} is both swept and fixed after `--`; keep one.")
-    if (count := len(experiments) * math.prod(map(len, axes.values()))) > MAX_RUNS:
+    if (count := len(modules) * math.prod(map(len, axes.values()))) > MAX_RUNS:
         raise UserError(
             f"This sweep has {count:,} runs; split it into sweeps of at most {MAX_RUNS:,}."
         )
-    jobs = {}
-    for base, *values in itertools.product(experiments, *axes.values()):
-        experiment = base.override(**flags, **dict(zip(axes, values, strict=True)))
-        experiment.check()
+    jobs: dict[str, Job] = {}
+    for module, *values in itertools.product(modules, *axes.values()):
+        experiment = module.EXPERIMENT.override(**flags, **dict(zip(axes, values, strict=True)))
         # Budgets are not part of a run's name, but runs that differ in one need their own folders.
-        budgets = sorted(axes.keys() - experiment.learning_settings().keys() - {"preset"})
-        name = experiment.folder_name() + "".join(
-            f"-{b}={show(experiment.settings()[b])}" for b in budgets
-        )
-        run = Run(workdir / name)
-        if run.has_started():
-            run.config.resumed_as(experiment, run.path)
-        jobs[name] = Job(experiment, run.path.absolute())
+        name = experiment.folder_name(*axes.keys() - experiment.learning_settings() - {"preset"})
+        job = Job(sources.module_name(module), experiment, (workdir / name).absolute())
+        if (other := jobs.setdefault(name, job).module) != job.module:
+            raise UserError(
+                f"--experiments: {other} and {job.module} both name their experiment "
+                f"{experiment.name!r}; give each its own name."
+            )
+        experiment.check()
+        if (run := Run(job.folder)).has_checkpoint():
+            with contextlib.suppress(archive.Damaged):  # That run will fail, and stop no other.
+                if stored := run.stored_config():
+                    stored.resumed_as(experiment, run.history(), run.path)
     return list(jobs.values())
+
+
+def share_path(jobs: Sequence[Job]) -> None:
+    """Lets the processes that this one starts import the users' modules."""
+    roots = {sources.root(name) for name in {job.module for job in jobs}}
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, os.getenv("PYTHONPATH")]))
