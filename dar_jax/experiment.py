@@ -61,7 +61,9 @@ class Experiment:
 
     def learning_settings(self) -> dict[str, Any]:
         fields = self.fields()
-        return {k: v for k, v in self.settings().items() if fields[k].metadata.get("learning", True)}
+        return {
+            k: v for k, v in self.settings().items() if fields[k].metadata.get("learning", True)
+        }
 
     def protocol(self) -> dict[str, Any]:
         """The settings that decide what a score means."""

@@ -1,7 +1,7 @@
 """Settings: frozen dataclasses whose fields carry their help text and their limits.
 
-Settings compose: a field may hold other settings, such as an agent's optimiser's. Each setting still
-has one flat name, which is its flag, its keyword and its attribute.
+Settings compose: a field may hold other settings, such as an agent's optimiser's. Each setting
+still has one flat name, which is its flag, its keyword and its attribute.
 """
 
 import dataclasses
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import jax
 import numpy as np
 
-from dar_jax.core import BASE_FRAMES, Env, Spec, UserError
+from dar_jax.core import BASE_FRAMES, Env, Spec
 from dar_jax.parsing import parse
 
 if TYPE_CHECKING:
@@ -72,7 +72,9 @@ class Settings(metaclass=_FlatKeywords):
             value = getattr(self, field.name)
             if isinstance(value, Settings):
                 # A subclass may declare a part's setting again, to give it another default.
-                value = value.replace(**{k: v for k, v in vars(self).items() if k in value.fields()})
+                value = value.replace(
+                    **{k: v for k, v in vars(self).items() if k in value.fields()}
+                )
             elif not isinstance(value, jax.core.Tracer):
                 value = parse(field.name, value, _kinds(type(self))[field.name], field.metadata)
             object.__setattr__(self, field.name, value)
@@ -82,7 +84,7 @@ class Settings(metaclass=_FlatKeywords):
 
     def fields(self) -> dict[str, dataclasses.Field[Any]]:
         """Every setting's declaration by its flat name."""
-        found, parts = {}, self.parts()
+        found, parts = dict[str, dataclasses.Field[Any]](), self.parts()
         for field in dataclasses.fields(self):
             found |= parts[field.name].fields() if field.name in parts else {field.name: field}
         return found
@@ -131,9 +133,7 @@ class RunSettings(Settings):
     total_decisions: int | None = setting(
         50_000_000, "Training budget in decisions.", low=1, high=MAX_COUNT, learning=False
     )
-    total_frames: int | None = setting(
-        None, "Training budget in frames.", low=1, learning=False
-    )
+    total_frames: int | None = setting(None, "Training budget in frames.", low=1, learning=False)
     max_minutes: float | None = setting(
         None, "Training budget in minutes, summed over resumes.", low=1e-4, learning=False
     )
@@ -147,7 +147,10 @@ class RunSettings(Settings):
         learning=False,
     )
     final_eval_games: int = setting(
-        0, "If above 0, the run's final score is over exactly this many games.", low=0, learning=False
+        0,
+        "If above 0, the run's final score is over exactly this many games.",
+        low=0,
+        learning=False,
     )
     extra_eval_epsilons: tuple[float, ...] = setting(
         (), "Also evaluate each epoch at these epsilons.", low=0, high=1, learning=False

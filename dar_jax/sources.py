@@ -56,4 +56,6 @@ def make_importable(module: str, file: str | Path) -> None:
         sys.path.insert(0, folder)
     found = own_file(module_of(module))
     if found is None or found.read_bytes() != file.read_bytes():
-        raise UserError(f"The module {module} should be {file}, but another has that name: {found}.")
+        raise UserError(
+            f"The module {module} should be {file}, but another has that name: {found}."
+        )

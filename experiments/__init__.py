@@ -31,7 +31,9 @@ def module(name: str) -> ModuleType:
     try:
         found = importlib.import_module(wanted.lstrip(".") or "?")
     except ModuleNotFoundError as error:
-        hint = suggestion(ours, names()) or f" Use a module of yours, or one of {', '.join(names())}."
+        hint = (
+            suggestion(ours, names()) or f" Use a module of yours, or one of {', '.join(names())}."
+        )
         raise UserError(f"--experiment={name}: {error}.{hint}") from None
     if not isinstance(getattr(found, "EXPERIMENT", None), Experiment):
         raise UserError(f"--experiment={name}: that module has no EXPERIMENT = Experiment(...).")

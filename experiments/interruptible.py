@@ -9,7 +9,9 @@ from dar_jax.envs.atari import Atari
 from dar_jax.training import cli
 from experiments import dqn
 
-AGENT = InterruptibleSettings().replace(repeats=(4, 20), hidden_units=1024, epsilon_decisions=2_000_000)
+AGENT = InterruptibleSettings().replace(
+    repeats=(4, 20), hidden_units=1024, epsilon_decisions=2_000_000
+)
 # A decision is one tick here, and its target has one reward.
 QUICK = {name: value for name, value in dqn.QUICK.items() if name != "return_decisions"} | dict(
     total_decisions=400_000,

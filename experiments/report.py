@@ -18,7 +18,10 @@ from dar_jax.training import cli
 class Options(Settings):
     workdir: str | None = setting(None, "A run folder, or a folder of them.")
     arm: tuple[str, ...] = setting(
-        (), "An arm to show, as LABEL or 'LABEL -> NEW NAME'; * matches any text. Repeat it to give the order.", repeated=True
+        (),
+        "An arm to show, as LABEL or 'LABEL -> NEW NAME'; * matches any text. "
+        "Repeat it to give the order.",
+        repeated=True,
     )
     exclude: tuple[str, ...] = setting((), "An arm to leave out. May be repeated.", repeated=True)
     games: tuple[str, ...] = setting((), "Show only these games.")

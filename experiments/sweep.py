@@ -17,7 +17,9 @@ from dar_jax.training import cli
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options(Settings):
-    experiments: tuple[str, ...] = setting((), "Training binaries or your own modules, such as dqn,mine.")
+    experiments: tuple[str, ...] = setting(
+        (), "Training binaries or your own modules, such as dqn,mine."
+    )
     games: tuple[str, ...] = setting((), "Games; by default, each experiment's own.")
     seeds: tuple[int, ...] = setting((), "Seeds, such as 0,1,2; by default, 0.")
     vary: tuple[str, ...] = setting(

@@ -9,7 +9,9 @@ from dar_jax.envs.atari import Atari
 from dar_jax.training import cli
 from experiments.interruptible import QUICK
 
-AGENT = TemporlSettings().replace(repeats=tuple(range(4, 41, 4)), optimizer="adam", learning_rate=1e-4)
+AGENT = TemporlSettings().replace(
+    repeats=tuple(range(4, 41, 4)), optimizer="adam", learning_rate=1e-4
+)
 
 EXPERIMENT = Experiment("temporl", AGENT, Atari(), presets={"quick": QUICK})
 

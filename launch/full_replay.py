@@ -11,11 +11,13 @@ import time
 import jax
 import numpy as np
 
-from dar_jax import Run
+from dar_jax import Run, machine
+from dar_jax.benchmarks.timing import Benchmark, in_turns, peak_memory_bytes
 from dar_jax.parts.replay import Entry
 from dar_jax.settings import Settings, setting
-from dar_jax.training import cli, machine
-from dar_jax.training.benchmark import Benchmark, in_turns, peak_memory_bytes
+from dar_jax.storage.config import Config
+from dar_jax.training import cli
+from dar_jax.training.trainer import Trainer
 from experiments import dfdqn
 
 
@@ -28,29 +30,31 @@ class Options(Settings):
 
 def fill(benchmark: Benchmark) -> np.ndarray:
     """Returns the frames of the last row."""
-    trainer, rng = benchmark.trainer, np.random.default_rng(0)
-    replay = trainer.agent.q.replay  # type: ignore[attr-defined]
-    noise = rng.integers(256, size=trainer.state.ring.rows.frames.shape[1:], dtype=np.uint8)
-    insert, ring = jax.jit(replay.insert, donate_argnums=0), trainer.state.ring
-    entry = Entry(*np.zeros((len(Entry._fields), len(noise)), np.int32))
-    while int(ring.written) < replay.num_rows:
-        ring = insert(ring, noise, entry)
-    trainer.state = trainer.state._replace(ring=ring)
+    driver, rng = benchmark.trainer.driver, np.random.default_rng(0)
+    replay = driver.stack.agents[0].q.replay
+    noise = rng.integers(256, size=driver.ring.rows.frames.shape[1:], dtype=np.uint8)
+    add, entry = (
+        jax.jit(replay.add, donate_argnums=0),
+        Entry(*np.zeros((len(Entry._fields), len(noise)), np.int32)),
+    )
+    while int(driver.ring.written) < replay.num_rows:
+        driver.ring = add(driver.ring, noise, entry)
     return noise
 
 
 def main(options: Options) -> None:
     experiment = dfdqn.EXPERIMENT.override(game="Alien", replay_capacity=options.replay_capacity)
     full, small = Benchmark(experiment), Benchmark(experiment.override(replay_capacity=10_000))
-    noise, trainer = fill(full), full.trainer
+    noise, trainer, driver = fill(full), full.trainer, full.trainer.driver
     rates = [each["decisions_per_s"] for each in in_turns((full, small), options.seconds)]
     with tempfile.TemporaryDirectory(dir=cli.output_folder(options.workdir)) as folder:
         run, start = Run(folder), time.perf_counter()
-        run.save(trainer.progress, trainer.state, trainer.agent.policy(trainer.state, False), None)
-        saved, trainer.state = time.perf_counter(), None
-        trainer.state, _ = run.restore(trainer.agent.init(jax.random.PRNGKey(0)))
+        run.save(Config.of(experiment), trainer.histories[0], {"state": driver.state}, driver.ring)
+        saved, driver.ring = time.perf_counter(), None
+        driver.ring = Trainer(trainer.experiments).driver.ring
+        _, driver.ring = run.restore(driver.state, driver.ring, ())
         restored = time.perf_counter()
-    frames = trainer.state.ring.rows.frames
+    frames = driver.ring.rows.frames
     np.testing.assert_array_equal(frames[-1], noise)
     full.train(0)
     results = {

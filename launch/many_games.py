@@ -3,7 +3,7 @@
 python launch/many_games.py
 """
 
-from dar_jax.training.benchmark import Benchmark, in_turns
+from dar_jax.benchmarks.timing import Benchmark, in_turns
 from experiments import dfdqn, dfpqn
 
 COUNTS = (16, 64, 256)

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from dar_jax import Experiment, UserError
+from dar_jax import Experiment, UserError, machine
+from dar_jax.benchmarks.timing import Benchmark
 from dar_jax.envs.games import canonical_game
 from dar_jax.settings import Settings, setting
-from dar_jax.training import cli, machine
-from dar_jax.training.benchmark import Benchmark
+from dar_jax.training import cli
 from experiments import a3c, dfdqn, dqn
 
 A2C_GAMES = 16

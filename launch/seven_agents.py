@@ -10,11 +10,12 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from dar_jax import machine
+from dar_jax.benchmarks.timing import Benchmark, in_turns
 from dar_jax.envs.atari import Atari, AtariEmulator
 from dar_jax.envs.repeat import Tick
 from dar_jax.settings import Settings, setting
-from dar_jax.training import cli, machine
-from dar_jax.training.benchmark import Benchmark, in_turns
+from dar_jax.training import cli
 from experiments import qbert_dqn, qbert_levels
 
 
@@ -48,7 +49,9 @@ def main(options: Options) -> None:
     results = {
         name: {
             **rates,
-            "state_bytes": sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(b.trainer.state)),
+            "state_bytes": sum(
+                x.nbytes for x in jax.tree.leaves((b.trainer.driver.state, b.trainer.driver.ring))
+            ),
         }
         for (name, b), rates in zip(benchmarks.items(), medians, strict=True)
     }

@@ -4,7 +4,7 @@
 WORKDIR=${WORKDIR:-runs/table1}
 source "$(dirname "${BASH_SOURCE[0]}")/sweeping.sh"
 games=Seaquest,SpaceInvaders,Alien,Enduro
-sweep --experiments=dfdqn --games=$games "$@"
-sweep --experiments=dqn --games=$games --vary=hidden_units=512/1024 "$@"
-sweep --experiments=dqn --games=Seaquest,Enduro --vary=hidden_units=1024 --vary=repeats=20 "$@"
+sweep $games --experiments=dfdqn "$@"
+sweep $games --experiments=dqn --vary=hidden_units=512/1024 "$@"
+sweep Seaquest,Enduro --experiments=dqn --vary=hidden_units=1024 --vary=repeats=20 "$@"
 report

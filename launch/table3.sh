@@ -3,5 +3,5 @@
 # Usage: [WORKDIR=DIR] launch/table3.sh [SWEEP FLAGS] [-- TRAINING FLAGS]
 WORKDIR=${WORKDIR:-runs/table3}
 source "$(dirname "${BASH_SOURCE[0]}")/sweeping.sh"
-sweep --experiments=a3c,dfa3c --games=Seaquest,SpaceInvaders,Alien,Enduro,Qbert "$@"
+sweep Seaquest,SpaceInvaders,Alien,Enduro,Qbert --experiments=a3c,dfa3c "$@"
 report

@@ -4,7 +4,7 @@ python launch/update_rates.py
 """
 
 import experiments
-from dar_jax.training.benchmark import Benchmark, in_turns
+from dar_jax.benchmarks.timing import Benchmark, in_turns
 
 NAMES = ("dfdqn", "embedded_dqn", "interruptible", "temporl")
 SECONDS = 1.5

@@ -9,7 +9,7 @@ os.environ.setdefault("XDG_CACHE_HOME", str(Path(__file__).parent.parent / ".pyt
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 
-from dar_jax.training import machine
+from dar_jax import machine
 
 machine.prepare()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)

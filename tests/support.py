@@ -9,14 +9,16 @@ from pathlib import Path
 import jax
 import numpy as np
 
+import experiments
 from dar_jax import Experiment
 from dar_jax.agents.dqn import DqnSettings
-from dar_jax.core import STACK, Observation, Spec
+from dar_jax.core import STACK, Clock, Observation, Spec
 from dar_jax.envs.repeat import RepeatEnv, Tick
 from dar_jax.envs.toy import Corridor
+from dar_jax.parsing import show
 from dar_jax.settings import EnvSettings, RunSettings, setting
 from dar_jax.training import evaluation, seeds
-from dar_jax.training.trainer import Progress, Trainer
+from dar_jax.training.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
 
@@ -38,39 +40,102 @@ TOY_REPLAY = dict(
 )
 
 
+TINY = dict(
+    game="Qbert",
+    num_envs=2,
+    frame_size=12,
+    hidden_units=8,
+    lstm_units=4,
+    max_episode_frames=100,
+    rollout_decisions=4,
+    batch_size=4,
+    replay_capacity=200,
+    warmup_decisions=8,
+    update_period_decisions=4,
+    target_period_decisions=8,
+    members=2,
+    review_games=4,
+    first_clustering_epoch=1,
+    epoch_decisions=24,
+    total_decisions=96,
+    eval_decisions=10,
+    final_eval_games=0,
+)
+
+
+def tiny(name, **values):
+    """A real experiment at a size that trains in a moment."""
+    experiment = experiments.find(name)
+    return experiment.override(
+        "quick", **{k: v for k, v in TINY.items() if k in experiment.fields()} | values
+    )
+
+
+def tiny_flags(name, **values):
+    experiment = tiny(name, **values)
+    return [
+        "--preset=quick",
+        *(f"--{k}={show(v)}" for k, v in experiment.settings().items() if k in experiment.chosen),
+    ]
+
+
 def toy(agent=None, env=None, **values):
     run = RunSettings(num_envs=8, total_decisions=1600, epoch_decisions=400, eval_decisions=20)
     experiment = Experiment("toy", agent or DqnSettings(**TOY_REPLAY), env or Corridor(), run)
     return experiment.override(**values)
 
 
+class Single(Trainer):
+    """A trainer of one run, with its parts at hand."""
+
+    experiment = property(lambda self: self.experiments[0])
+    history = property(lambda self: self.histories[0])
+    agent = property(lambda self: self.stack.agents[0])
+    state = property(lambda self: self.driver.state)
+    learner = property(lambda self: self.state.learners[0])
+
+    def policy(self, training=False):
+        return self.agent.policy(self.state, self.clock(), training)
+
+    def until(self, decisions):
+        while self.history.decisions < decisions:
+            self.advance()
+        self.settle()
+        return self
+
+
 def trainer_for(experiment):
-    agent = experiment.build()
-    return Trainer(experiment, agent, agent.init(jax.random.PRNGKey(0)), Progress())
+    return Single([experiment])
 
 
 def trained(experiment, decisions=None):
-    trainer = trainer_for(experiment)
-    while trainer.progress.decisions < (decisions or experiment.run.total_decisions):
-        trainer.advance()
-    return trainer
+    return trainer_for(experiment).until(decisions or experiment.run.total_decisions)
 
 
 def mean_score(trainer, at_once, games):
-    experiment, agent = trainer.experiment, trainer.agent
-    evaluator = evaluation.make_evaluator(experiment, agent, seeds.Use.FINAL_TEST, games=at_once)
-    played = evaluator.play(agent.policy(trainer.state, False), games=games)
-    return np.mean([game.score for game in played])
+    evaluator = evaluation.make_evaluator(trainer.experiment, seeds.Use.FINAL_TEST, games=at_once)
+    return np.mean([game.score for game in evaluator.play(trainer.policy(), games=games)])
 
 
 def spec(num_envs=2, num_actions=3, frame_shape=(2, 2), tick_frames=4, life_is_terminal=True):
-    return Spec(num_envs, num_actions, frame_shape, tick_frames, life_is_terminal, 1000, None)
+    return Spec(num_envs, num_actions, frame_shape, tick_frames, life_is_terminal)
 
 
 def observation_of(*frames):
     """One game that has shown these frames since it began."""
     stack = ([np.zeros_like(frames[0])] * STACK + list(frames))[-STACK:]
-    return Observation(np.array([stack]), np.array([len(frames) == 1]), np.zeros(1, np.int32))
+    return observe(np.array([stack]), np.array([len(frames) == 1]))
+
+
+def observe(pixels, first=None, level=None):
+    first = np.zeros(len(pixels), bool) if first is None else first
+    return Observation(
+        pixels, first, np.zeros(len(pixels), np.int32) if level is None else level, first
+    )
+
+
+def clock(decisions=0, progress=0.0):
+    return Clock(np.int32(decisions), np.float32(progress))
 
 
 def same(a, b):
@@ -81,7 +146,7 @@ def same(a, b):
 
 def start(module, *flags, cwd=ROOT, **options):
     return subprocess.Popen(
-        [sys.executable, "-m", module, *map(str, flags)],
+        [sys.executable, *["-m"] * (not module.endswith(".py")), module, *map(str, flags)],
         cwd=cwd,
         env=os.environ | {"PYTHONPATH": str(ROOT)},
         stdout=subprocess.PIPE,

@@ -6,7 +6,6 @@ import pytest
 
 import dar_jax
 import experiments
-from dar_jax.training import cli
 from tests.support import ROOT, TOY_REPLAY, toy
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,11 +22,17 @@ def test_links_lead_somewhere_and_training_commands_parse(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
     for name, flags in re.findall(r"(?:experiments\.|run\.sh |`)(\w+)((?: --\w+=[\w.,]+)+)", text):
         if name in experiments.names() and not re.search("=[A-Z]+( |$)", flags):
-            experiments.find(name).override(**cli.parse_settings(flags.split())).check()
+            experiments.find(name).override(
+                **{
+                    k: v
+                    for k, v in re.findall(r"--(\w+)=(\S+)", flags)
+                    if k not in ("seeds", "workdir")
+                }
+            ).check()
 
 
 def test_the_example_of_a_new_agent_trains(tmp_path, monkeypatch):
-    (code,) = re.findall(
+    code, *_ = re.findall(
         r"(?s)```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text()
     )
     (tmp_path / "double.py").write_text(code)
@@ -36,5 +41,5 @@ def test_the_example_of_a_new_agent_trains(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "double", module)
     spec.loader.exec_module(module)
     run = dar_jax.train(toy(module.DoubleSettings(**TOY_REPLAY)), tmp_path / "run", quiet=True)
-    assert run.rows()[-1]["updates"] == 175
+    assert run.rows()[-1]["updates"] == 175 and run.rows()[-1]["td_error"] > 0
     assert isinstance(run.config.experiment.agent, module.DoubleSettings)

@@ -11,40 +11,12 @@ import pytest
 import dar_jax
 import experiments
 from dar_jax.analysis import report, runs, video
+from dar_jax.benchmarks.timing import Benchmark
 from dar_jax.envs import qbert
-from dar_jax.training.benchmark import Benchmark
 from dar_jax.training.scoring import Scorer
-from tests.support import run
+from tests.support import run, tiny, tiny_flags
 
-TINY = dict(
-    game="Qbert",
-    num_envs=2,
-    frame_size=12,
-    hidden_units=8,
-    lstm_units=4,
-    max_episode_frames=100,
-    rollout_decisions=4,
-    batch_size=4,
-    replay_capacity=200,
-    warmup_decisions=8,
-    update_period_decisions=4,
-    target_period_decisions=8,
-    members=2,
-    review_games=4,
-    first_clustering_epoch=1,
-    epoch_decisions=24,
-    total_decisions=96,
-    eval_decisions=10,
-    final_eval_games=0,
-)
 KEYS = "epoch decisions frames updates train_seconds train_score eval_score eval_episodes"
-
-
-def tiny(name):
-    experiment = experiments.find(name)
-    return experiment.override(
-        "quick", **{k: v for k, v in TINY.items() if k in experiment.fields()}
-    )
 
 
 @contextlib.contextmanager
@@ -90,6 +62,12 @@ def test_it_trains_resumes_evaluates_and_films(name, tmp_path):
     rows = finished.rows()
     assert [row["decisions"] for row in rows] == [0, 24, 48, 72, 96]
     assert all(row.keys() >= {*KEYS.split(), "long_fraction"} for row in rows)
+    diagnostics = (
+        ("entropy", "value_mean")
+        if "entropy_weight" in experiment.fields()
+        else ("q_mean", "td_error")
+    )
+    assert all(np.isfinite(rows[-1][key]) and rows[-1][key] for key in ("grad_norm", *diagnostics))
     assert rows[0]["updates"] == 0 < rows[3]["updates"] < rows[4]["updates"]
     assert ("member_updates" in rows[0]) == ("members" in experiment.fields())
     assert finished.config.experiment.settings() == experiment.settings()
@@ -118,8 +96,9 @@ def test_it_trains_resumes_evaluates_and_films(name, tmp_path):
 
 
 def test_the_command_line_from_training_to_the_clusters(tmp_path):
-    flags = [f"--{k}={v}" for k, v in TINY.items() if k in experiments.find("dfdqn").fields()]
-    result = run("experiments.dfdqn", "--preset=Quick", *flags, "--game=Q*bert", cwd=tmp_path)
+    result = run(
+        "experiments.dfdqn", *tiny_flags("dfdqn"), "--preset=Quick", "--game=Q*bert", cwd=tmp_path
+    )
     assert (
         result.returncode == 0
         and result.stderr == ""
@@ -137,7 +116,9 @@ def test_the_command_line_from_training_to_the_clusters(tmp_path):
     assert (
         summary["episodes"] == 2
         and summary["checkpoint"] == "best"
-        and 0 <= summary["long_fraction"] <= 1
+        and summary["long_fraction"]
+        == np.sum(summary["choice_counts"][1]) / np.sum(summary["choice_counts"])
+        and summary["decisions"] in (24, 48, 72, 96)
     )
     frames = imageio_ffmpeg.read_frames(str(tmp_path / "é 1.mp4"))
     assert next(frames)["fps"] == 60

@@ -1,48 +1,39 @@
-import pandas as pd
 import pytest
 
-from launch import studies
-from launch.studies import STUDIES, Study
+from dar_jax.analysis import runs
+from experiments import study
+from experiments.studies import STUDIES, page
+from tests.support import ROOT, tiny_flags
 
-STUDY = Study("", "toy", {"dynamic": "dfpqn", "fixed": "pqn-repeats=20"}, ("Alien", "Pong"))
-
-
-def write(folder, name, frames, scores):
-    (folder / "toy").mkdir(exist_ok=True)
-    table = pd.DataFrame({"frames": frames, "eval_score": scores})
-    table.to_csv(folder / "toy" / f"{name}.csv", index=False)
+DOCS = ROOT / "docs"
 
 
-@pytest.fixture
-def runs(tmp_path):
-    for seed in (0, 1):
-        write(tmp_path, f"dfpqn-Alien-quick-seed{seed}", [0, 200, 400], [0, 800, 600 + 100 * seed])
-        write(tmp_path, f"pqn-Alien-quick-seed{seed}-repeats=20", [0, 100], [0, 500])
-    write(tmp_path, "pqn-Alien-quick-seed0", [0, 10], [0, 9999])  # In another study.
-    write(tmp_path, "dfpqn-Pong-quick-seed0", [0, 100], [0, 21])  # Without a rival.
-    return studies.scores(studies.read(STUDY, tmp_path))
-
-
-def test_runs_are_scored_at_their_end_and_at_the_shortest_runs_frames(runs):
-    dynamic = studies.by_game(runs).loc["Alien", "dynamic"]
-    assert dynamic["evaluation"] == "650 (600 to 700)"
-    assert dynamic["best"] == "800 (800 to 800)"
-    assert dynamic["at equal frames"] == "400 (400 to 400)"
-    assert dynamic["seeds"] == 2
-
-
-def test_agents_are_compared_on_the_games_that_all_played(runs):
-    fixed = studies.across_games(runs).loc["fixed"]
-    assert fixed["Beaten by the first, equal decisions"] == "1.000 (1.000 to 1.000)"
-    assert fixed["Beaten by the first, equal frames"] == "0.000 (0.000 to 0.000)"
-    assert float(fixed["IQM, equal frames"].split()[0]) == round((500 - 227.8) / 6899.9, 3)
-
-
-def test_a_study_with_fewer_seeds_leaves_out_the_others(runs, tmp_path):
-    fewer = studies.scores(studies.read(STUDY._replace(seeds=(1,)), tmp_path))
-    assert fewer["evaluation"].tolist() == [700, 500]
+def test_the_page_of_results_agrees_with_the_data():
+    """`python launch/results.py` makes its tables anew."""
+    text = (DOCS / "results.md").read_text()
+    assert page.filled(DOCS) == text and all(f"<!-- table {name} " in text for name in STUDIES)
 
 
 def test_every_recorded_run_is_in_a_study():
-    used = {file for study in STUDIES.values() for file in studies.read(study).get("file", ())}
-    assert used == set(studies.DATA.glob("*/*.csv"))
+    used = {path for name in STUDIES for path in page.recorded(name, DOCS).runs["path"]}
+    assert used == set(DOCS.glob("data/*/*"))
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_study_plans_its_runs(name, tmp_path, capsys):
+    assert study.main(study.Options(name=name, workdir=str(tmp_path), dry_run=True), []) == 0
+    each = STUDIES[name]
+    assert capsys.readouterr().out.count("to run") == len(each.arms) * len(each.games) * len(
+        each.seeds
+    )
+
+
+def test_a_study_runs_reports_and_is_recorded(tmp_path):
+    options = study.Options(name="dfdqn", workdir=str(tmp_path / "dfdqn"), seeds="0")
+    assert study.main(options, tiny_flags("dfdqn")) == 0
+    assert "Qbert & DFDQN & " in (tmp_path / "dfdqn" / "report" / "scores.tex").read_text()
+    page.record(tmp_path / "dfdqn", tmp_path / "docs")
+    trained, kept = (runs.load(tmp_path / folder).runs for folder in ("dfdqn", "docs"))
+    assert kept["status"].tolist() == ["finished"] and kept["score"][0] == pytest.approx(
+        trained["score"][0]
+    )

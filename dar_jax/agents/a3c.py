@@ -25,7 +25,9 @@ class Heads(Protocol):
     def sizes(self) -> tuple[int, ...]:
         """The number of logits in each head."""
 
-    def sample(self, key: jax.Array, logits: tuple[jax.Array, ...], progress: Array) -> jax.Array: ...
+    def sample(
+        self, key: jax.Array, logits: tuple[jax.Array, ...], progress: Array
+    ) -> jax.Array: ...
 
     def log_prob_and_entropy(
         self, logits: tuple[jax.Array, ...], output: Array, progress: Array
@@ -163,7 +165,7 @@ class A3c(RolloutAgent):
         """Summed over each worker's rollout, and averaged over the workers."""
         s, (memory, pixels, first, layers, output, target, truncated) = self.settings, segments
         (logits, value), _ = reuse.replay(self.network, params, layers, pixels, first, memory)
-        each = jax.vmap(jax.vmap(lambda *x: self.heads.log_prob_and_entropy(*x, progress)))
+        each = jax.vmap(jax.vmap(lambda x, k: self.heads.log_prob_and_entropy(x, k, progress)))
         (log_pi, entropy), advantage = each(logits, output), target - value
         actor = log_pi * jax.lax.stop_gradient(advantage) + s.entropy_weight * entropy
         losses = jnp.where(truncated, 0, s.value_weight * advantage**2 - actor)
@@ -171,7 +173,9 @@ class A3c(RolloutAgent):
 
     def learn(self, state: TrainState, batch: Segment, clock: Clock) -> tuple[TrainState, Metrics]:
         def gradient(segments: Segment) -> Tree:
-            return jax.value_and_grad(self.loss, has_aux=True)(state.params, segments, clock.progress)
+            return jax.value_and_grad(self.loss, has_aux=True)(
+                state.params, segments, clock.progress
+            )
 
         def descend(state: TrainState, result: Tree) -> tuple[TrainState, Metrics]:
             (loss, metrics), grads = result

@@ -66,7 +66,7 @@ class RolloutAgent(Agent):
 
     @abc.abstractmethod
     def learn(self, state: Tree, batch: Tree, clock: Clock) -> tuple[Tree, Metrics]:
-        """Metrics include `loss`. If it takes several optimiser steps, they have an entry for each."""
+        """Metrics include `loss`. After several optimiser steps, they have an entry for each."""
 
     def refresh(self, state: Tree) -> Tree:
         """Updates any slow copy of the weights, after a rollout's last minibatch."""

@@ -175,7 +175,9 @@ class Multilevel(Ensemble):
         """Freezes and thaws by the threshold, and revives the members before a stalled one."""
         s, router = self.settings, state.router
         updates = np.array([learner.online.updates for learner in state.learners[:-1]], np.int64)
-        ready = updates * s.update_period_decisions >= APPRENTICE_PERIODS * s.target_period_decisions
+        ready = (
+            updates * s.update_period_decisions >= APPRENTICE_PERIODS * s.target_period_decisions
+        )
         # Passing through a game is no test, so a member needs a quarter of an even share of it.
         rates = np.where(ready, clear_rates(games, s.members, 0.25 / s.members, BLAME_FRAMES), -1)
         frozen = np.where(rates < 0, state.frozen, rates >= s.freeze_clear_rate) & ready

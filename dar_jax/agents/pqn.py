@@ -72,7 +72,9 @@ class Pqn(RolloutAgent):
     def minibatches(self) -> int:
         """The fewest equal minibatches that a pass can be dealt into."""
         total = self.spec.num_envs * self.rollout_decisions
-        return next(n for n in range(-(-total // self.settings.batch_size), total + 1) if not total % n)
+        return next(
+            n for n in range(-(-total // self.settings.batch_size), total + 1) if not total % n
+        )
 
     def init(self, key: jax.Array) -> State:
         key, network_key = jax.random.split(key)
@@ -83,7 +85,9 @@ class Pqn(RolloutAgent):
         return no_hold(num_envs)
 
     def policy(self, state: State, clock: Clock, training: bool) -> Policy:
-        epsilon = self.settings.explorer.epsilon(clock.progress / self.settings.epsilon_share, training)
+        epsilon = self.settings.explorer.epsilon(
+            clock.progress / self.settings.epsilon_share, training
+        )
         params = state.online.params if training else state.average
         return make_policy(params, epsilon, training, clock)
 
@@ -119,14 +123,18 @@ class Pqn(RolloutAgent):
         return 0.5 * (error**2).mean(), td_metrics(chosen, error)
 
     def learn(self, state: State, batch: Examples, clock: Clock) -> tuple[State, Metrics]:
-        (loss, metrics), grads = jax.value_and_grad(self.loss, has_aux=True)(state.online.params, batch)
+        (loss, metrics), grads = jax.value_and_grad(self.loss, has_aux=True)(
+            state.online.params, batch
+        )
         online, more = self.settings.descent.descend(state.online, grads, clock)
         return state._replace(online=online), metrics | more | {"loss": loss}
 
     def refresh(self, state: State) -> State:
         rollouts = state.online.updates // (self.settings.passes * self.minibatches)
         share = 1 / jnp.clip(rollouts, 1, self.settings.average_rollouts)
-        return state._replace(average=optax.incremental_update(state.online.params, state.average, share))
+        return state._replace(
+            average=optax.incremental_update(state.online.params, state.average, share)
+        )
 
     def metrics(self, state: State, clock: Clock) -> Metrics:
         return {"epsilon": self.policy(state, clock, True).epsilon}

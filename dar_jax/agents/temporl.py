@@ -43,7 +43,9 @@ class Temporl:
 
     @property
     def network(self) -> QNetwork:
-        return self.settings.network.make_q_network(self.spec, self.spec.num_actions + self.space.size)
+        return self.settings.network.make_q_network(
+            self.spec, self.spec.num_actions + self.space.size
+        )
 
     def values(self, params: Tree, pixels: Array) -> tuple[jax.Array, jax.Array]:
         """Action values [games, actions], and skip values [games, skips, actions]."""

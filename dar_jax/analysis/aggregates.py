@@ -29,11 +29,16 @@ def across_games(results: Results, cohort: Cohort) -> Figure | None:
         games = [(own["game"] == game).to_numpy() for game in own["game"].unique()]
         # The curve stops with the shortest run, since all of them must count at every point.
         span = grid <= own["frames"].min()
-        figures.draw(curve, grid[span], statistics.iqm([values[span][:, g] for g in games]), **style)
+        figures.draw(
+            curve, grid[span], statistics.iqm([values[span][:, g] for g in games]), **style
+        )
         sample = [own["human_normalised"].to_numpy()[game] for game in games]
         figures.draw(profile, thresholds, statistics.profile(sample, thresholds), **style)
         per_decision = own["frames_per_decision"].fillna(own["frames"] / own["decisions"])
-        x, y = statistics.mean([1 / per_decision.to_numpy()[g] for g in games]), statistics.iqm(sample)
+        x, y = (
+            statistics.mean([1 / per_decision.to_numpy()[g] for g in games]),
+            statistics.iqm(sample),
+        )
         cost.plot(x.value, y.value, "o", [x.low, x.high], [y.value] * 2, color=style["color"])
         cost.vlines(x.value, y.low, y.high, color=style["color"])
         styles.append(style)

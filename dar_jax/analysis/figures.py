@@ -51,7 +51,7 @@ def render(figure: Figure, kind: str) -> bytes:
 
 
 def on_one_grid(runs: Sequence[pd.DataFrame], x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
-    """Every run's points, and each run's values there [points, runs]. An ended run keeps its last."""
+    """All the runs' points, and their values there [points, runs]. An ended run keeps its last."""
     points = [run[[x, y]].dropna().to_numpy(float).T for run in runs if y in run]
     if not (points := [p for p in points if p.size]):
         return np.zeros(0), np.zeros((0, 1))
@@ -88,7 +88,9 @@ def _lines(
     apart = runs["run"].where(runs["status"] != "finished", "")
     for (arm, alone), group in runs.groupby([runs["arm"], apart], sort=False):
         first, count = group.iloc[0], f"{len(group)} run{'s' * (len(group) > 1)}"
-        label = textwrap.fill(f"{arm} ({f'seed {first.seed}, {first.status}' if alone else count})", 140)
+        label = textwrap.fill(
+            f"{arm} ({f'seed {first.seed}, {first.status}' if alone else count})", 140
+        )
         style = dict(color=arm_colour(results, arm), linestyle="--" if alone else "-", label=label)
         yield first, [curves[name] for name in group["run"] if name in curves], style
 
@@ -129,7 +131,7 @@ def learning_curves(results: Results, game: str) -> Figure:
 def by_game(results: Results, x: str, y: str | None = None, title: str = "") -> Figure:
     """One panel per game."""
     games, (name, scale) = results.runs.groupby("game"), AXES[x]
-    y, styles = y or _score_column(results, results.runs), {}
+    y, styles = y or _score_column(results, results.runs), dict[str, dict[str, Any]]()
     figure, (row,) = new_figure(title, 1, len(games), results.runs["arm"].nunique())
     figure.set_figwidth(max(2.6 * len(games), 7))
     for axes, (game, runs) in zip(row, games, strict=True):
@@ -145,7 +147,9 @@ def by_game(results: Results, x: str, y: str | None = None, title: str = "") -> 
 def repeat_shares(results: Results, game: str, most: int = 4) -> Figure | None:
     """For the best-scoring agents that choose: each repeat's share over training, and by action."""
     runs = results.runs
-    runs = runs[(runs["game"] == game) & runs["repeats"].str.contains(",") & runs["choice_counts"].notna()]
+    runs = runs[
+        (runs["game"] == game) & runs["repeats"].str.contains(",") & runs["choice_counts"].notna()
+    ]
     ranked = sorted(_lines(results, runs), key=lambda line: -line[0].score) if len(runs) else []
     if not (lines := ranked[:most]):
         return None

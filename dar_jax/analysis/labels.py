@@ -48,10 +48,15 @@ def labelled(runs: pd.DataFrame) -> pd.DataFrame:
         chosen = [name for name in whole["changes"] if name in anywhere]
         names = sorted({*varied[record["experiment"], record["preset"]], *chosen} & record.keys())
         preset = [f"({record['preset']})"] * ("preset" in anywhere)
-        agents.append(" ".join([record["experiment"], *preset, *(f"{n}={show(record[n])}" for n in names)]))
+        agents.append(
+            " ".join([record["experiment"], *preset, *(f"{n}={show(record[n])}" for n in names)])
+        )
     budgets = runs["budget"].where([runs["budget"].nunique() > 1] * len(runs), "")
     parts = zip(agents, own_part(runs["protocol"]), budgets, strict=True)
-    arms = [f"{agent} {protocol}".strip() + f", {budget}" * bool(budget) for agent, protocol, budget in parts]
+    arms = [
+        f"{agent} {protocol}".strip() + f", {budget}" * bool(budget)
+        for agent, protocol, budget in parts
+    ]
     return runs.assign(agent=agents, arm=arms)
 
 

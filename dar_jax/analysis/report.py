@@ -21,7 +21,7 @@ _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1150px; margin: 2em auto; padding: 0 1em; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: .3em .7em; border-bottom: 1px solid #ddd; vertical-align: top; }
-td:not(:last-child) { white-space: nowrap; } 
+td:not(:last-child) { white-space: nowrap; }
 section { overflow-x: auto; } img { max-width: 100%; }
 p { color: #555; } nav a { margin-right: 1em; }
 """
@@ -65,8 +65,8 @@ def write(results: Results, folder: Path) -> Path:
         _write(folder / f"{table.name}.tex", table.to_latex())
         sections[table.title] = f"<p>{html.escape(table.note)}</p>{table.to_html()}"
     sections["Learning curves"] = (
-        "<p>The mean over seeds, with its 95% bootstrap interval. Unfinished runs are dashed. Agents that look at "
-        "every tick are compared by frames and time only.</p>"
+        "<p>The mean over seeds, with its 95% bootstrap interval. Unfinished runs are dashed. "
+        "Agents that look at every tick are compared by frames and time only.</p>"
     )
     for section, name, figure in _figures(results):
         if figure is not None:

@@ -32,7 +32,9 @@ class Results:
     @classmethod
     def of(cls, runs: pd.DataFrame, epochs: pd.DataFrame, skipped: list[str]) -> "Results":
         shared = ["agent", "experiment", "game", "seed", "status", "arm"]
-        curves = runs[["run", *shared]].merge(epochs.drop(columns=shared, errors="ignore"), on="run")
+        curves = runs[["run", *shared]].merge(
+            epochs.drop(columns=shared, errors="ignore"), on="run"
+        )
         return cls(runs.reset_index(drop=True), curves, skipped)
 
     def only(self, names: Iterable[str]) -> "Results":
@@ -41,7 +43,7 @@ class Results:
         return self.of(labels.labelled(runs), self.epochs, self.skipped)
 
     def select(self, arms: Sequence[str] | Mapping[str, str]) -> "Results":
-        """The arms whose labels match these patterns, in this order. A mapping also renames them."""
+        """The arms that match these patterns, in this order. A mapping also renames them."""
         names, parts = arms if isinstance(arms, Mapping) else dict.fromkeys(arms, ""), []
         for pattern, name in names.items():
             part = self.runs[self.matching(pattern)]
@@ -96,7 +98,9 @@ def _score(last: Metrics, status: str, repeats: list[int]) -> dict[str, Any]:
     scored = {} if status == "diverged" or not last.get("updates") else last
 
     def get(name: str) -> Any:
-        return scored.get(f"final_{name}") if final else scored.get(f"eval_{name}", scored.get(name))
+        return (
+            scored.get(f"final_{name}") if final else scored.get(f"eval_{name}", scored.get(name))
+        )
 
     counts = np.sum(get("choice_counts") or [[0]], axis=1)
     chosen = counts @ repeats / counts.sum() if counts.any() else np.nan
@@ -140,7 +144,9 @@ def load(workdir: str | os.PathLike[str]) -> Results:
     """Every run under `workdir`, at any depth, finished or not."""
     root = Path(workdir).expanduser()
     found, epochs, skipped = [], [], []
-    for folder in sorted({x.parent for name in (config.FILE, CHECKPOINT) for x in root.rglob(name)}):
+    for folder in sorted(
+        {x.parent for name in (config.FILE, CHECKPOINT) for x in root.rglob(name)}
+    ):
         name = folder.relative_to(root).as_posix() if folder != root else root.resolve().name
         try:
             run, rows = _describe(Run(folder))
@@ -162,4 +168,8 @@ def load(workdir: str | os.PathLike[str]) -> Results:
     for name, other in zip(runs["run"], kept, strict=True):
         skipped += [f"{name}: it has the same settings and seed as {other}."] * (name != other)
     curves = pd.DataFrame(epochs, columns=None if epochs else ["run", "epoch", "eval_score"])
-    return Results.of(runs[runs["run"] == kept].sort_values("arm", key=labels.natural, kind="stable"), curves, skipped)
+    return Results.of(
+        runs[runs["run"] == kept].sort_values("arm", key=labels.natural, kind="stable"),
+        curves,
+        skipped,
+    )

@@ -15,7 +15,9 @@ MOST_COMPARED = 8
 """Agents are compared in pairs, so only this many of the best are."""
 
 # Pandas leaves these, which LaTeX would set as other signs or read as an option of a row's end.
-_LATEX = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"})
+_LATEX = str.maketrans(
+    {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
+)
 
 
 class Table(NamedTuple):
@@ -50,7 +52,14 @@ class Table(NamedTuple):
     def to_latex(self) -> str:
         """A `tabular` that needs no package, after its note as a comment."""
         head, *rows = self._styled("latex").to_latex().translate(_LATEX).splitlines()
-        lines = [f"% {' '.join(self.note.split())}", head, r"\hline", rows[0], r"\hline", *rows[1:-1]]
+        lines = [
+            f"% {' '.join(self.note.split())}",
+            head,
+            r"\hline",
+            rows[0],
+            r"\hline",
+            *rows[1:-1],
+        ]
         return "\n".join([*lines, r"\hline", rows[-1], ""])
 
     def to_markdown(self) -> str:
@@ -90,14 +99,22 @@ def _summaries(runs: pd.DataFrame, values: pd.Series, column: str) -> Iterator[d
             "Agent": first.agent,
             column: mean_and_range(values[group.index]),
             "Runs": str(len(group)) if first.status == "finished" else unfinished,
-            **({"Distinct games": " of ".join(games) if counted else ""} if column == "Score" else {}),
+            **(
+                {"Distinct games": " of ".join(games) if counted else ""}
+                if column == "Score"
+                else {}
+            ),
             "Budget": first.budget,
             "Protocol": first.protocol,
         }
 
 
 def _beside_published(
-    runs: pd.DataFrame, results: Sequence[published.Result], values: pd.Series, column: str, budget: str
+    runs: pd.DataFrame,
+    results: Sequence[published.Result],
+    values: pd.Series,
+    column: str,
+    budget: str,
 ) -> pd.DataFrame:
     rows, taken = [], set[int]()
     for result in sorted(results, key=lambda r: r.game):
@@ -117,7 +134,10 @@ def _beside_published(
             "Published": _number(result.value),
             "Paper's budget": budget,
         }
-        rows += [paper | ours for ours in list(_summaries(same, values, column)) or [{"Agent": "not run"}]]
+        rows += [
+            paper | ours
+            for ours in list(_summaries(same, values, column)) or [{"Agent": "not run"}]
+        ]
     return pd.DataFrame(rows).fillna("")
 
 
@@ -131,7 +151,9 @@ def _aggregates(runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         for agent, games in samples.items():
             arm = cohort.runs.loc[cohort.runs["agent"] == agent, "arm"].iloc[0]
             diverged = ((runs["arm"] == arm) & (runs["status"] == "diverged")).sum()
-            count = f"{sum(map(len, games.values()))}" + f", and {diverged} diverged" * bool(diverged)
+            count = f"{sum(map(len, games.values()))}" + f", and {diverged} diverged" * bool(
+                diverged
+            )
             cells = {"IQM": interval(estimates[agent]), "Games": ", ".join(games), "Runs": count}
             means.append({"Agent": agent, **cells, **context})
         ranked = sorted(samples, key=lambda agent: -estimates[agent].value)
@@ -155,7 +177,9 @@ def _aggregates(runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 def by_game(runs: pd.DataFrame, column: str, scale: float = 1) -> pd.DataFrame:
     """The mean and range of the finished runs, with a row per game and a column per arm."""
     done = runs[runs["status"] == "finished"]
-    cells = (scale * done[column]).groupby([done["game"], done["arm"]]).agg(mean_and_range, digits=0)
+    cells = (
+        (scale * done[column]).groupby([done["game"], done["arm"]]).agg(mean_and_range, digits=0)
+    )
     wide = cells.unstack(fill_value="-")[done["arm"].unique()]
     return wide.loc[:, (wide != "-").any()].rename_axis(index="Game", columns=None).reset_index()
 
@@ -198,14 +222,24 @@ def make(runs: pd.DataFrame) -> list[Table]:
             "Table 1: DQN and DFDQN",
             "By the paper's rule: the highest mean of any epoch, on the games that chose it. That "
             f"overstates a policy, so use it only beside the paper's figure. {spread}",
-            _beside_published(runs, published.TABLE_1, runs["best_epoch_score"], "Ours, by the paper's rule", "50,000,000 decisions"),
+            _beside_published(
+                runs,
+                published.TABLE_1,
+                runs["best_epoch_score"],
+                "Ours, by the paper's rule",
+                "50,000,000 decisions",
+            ),
         ),
         Table(
             "table2",
             "Table 2: long actions",
             "Per cent of that epoch's decisions that took the longer repeat.",
             _beside_published(
-                runs, published.TABLE_2, 100 * runs["best_epoch_long_fraction"], "Ours", "50,000,000 decisions"
+                runs,
+                published.TABLE_2,
+                100 * runs["best_epoch_long_fraction"],
+                "Ours",
+                "50,000,000 decisions",
             ),
         ),
         Table(
@@ -216,7 +250,11 @@ def make(runs: pd.DataFrame) -> list[Table]:
         ),
         Table("runs", "Runs", "", listing),
     ]
-    return [table.tidy() for table in tables if set(table.cells.get("Agent", [""])) - {"not run"} and len(table.cells)]
+    return [
+        table.tidy()
+        for table in tables
+        if set(table.cells.get("Agent", [""])) - {"not run"} and len(table.cells)
+    ]
 
 
 def to_csv(runs: pd.DataFrame) -> str:

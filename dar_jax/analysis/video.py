@@ -80,7 +80,9 @@ def picture(
 def _encoder(path: Path) -> Iterator[IO[bytes]]:
     """Takes pictures' bytes. The MP4 file takes the place of `path` whole or not at all."""
     with archive.replacing(path) as file, tempfile.TemporaryFile() as log:
-        source = f"-f rawvideo -pix_fmt rgb24 -s {WIDTH}x{HEIGHT + CAPTION} -r {FRAMES_PER_SECOND} -i -"
+        source = (
+            f"-f rawvideo -pix_fmt rgb24 -s {WIDTH}x{HEIGHT + CAPTION} -r {FRAMES_PER_SECOND} -i -"
+        )
         options = f"-y -v error {source} -vcodec libx264 -preset veryfast -pix_fmt yuv420p -f mp4"
         command = [imageio_ffmpeg.get_ffmpeg_exe(), *options.split(), f"file:{file.name}"]
         with (
@@ -104,7 +106,10 @@ def film(scorer: Scorer, path: Path, epsilon: float | None = None) -> float:
     origin, repeats = (experiment.run.seed, seeds.Use.FINAL_TEST, 1), experiment.agent.repeats
     camera, names = _Camera(game, seeds.game_seeds(*origin, 1)[0]), action_names(game.game)
     env = Watched(RepeatEnv(camera, repeats, False), game.stall_frames)
-    player, act = Player(stack, env, seeds.key(*origin)), evaluation.actor(stack, scorer.policy(epsilon))
+    player, act = (
+        Player(stack, env, seeds.key(*origin)),
+        evaluation.actor(stack, scorer.policy(epsilon)),
+    )
     score, frames, ended, report = 0.0, 0, False, Ticker("Filming", sys.stderr)
     with _encoder(Path(path)) as encoder:
         while not ended:

@@ -19,7 +19,19 @@ LEVEL_ADDRESS = {"Qbert": 99}
 """Where a game's RAM holds its level."""
 
 TALL_GAMES = {"Carnival": 214, "Pooyan": 220, "JourneyEscape": 230} | dict.fromkeys(
-    "Adventure AirRaid KeystoneKapers KingKong Klax LaserGates MrDo Pacman SirLancelot SpaceWar".split(), 250
+    [
+        "Adventure",
+        "AirRaid",
+        "KeystoneKapers",
+        "KingKong",
+        "Klax",
+        "LaserGates",
+        "MrDo",
+        "Pacman",
+        "SirLancelot",
+        "SpaceWar",
+    ],
+    250,
 )
 """The rows of each screen that is taller than what EnvPool reads."""
 
@@ -41,7 +53,9 @@ class Atari(EnvSettings):
     frame_size: int = setting(84, "Height and width of a frame.", low=8, high=160)
 
     def caveats(self) -> list[str]:
-        text = "Note: EnvPool shows only the top {} of {}'s {} rows, so the agent cannot see the rest."
+        text = (
+            "Note: EnvPool shows only the top {} of {}'s {} rows, so the agent cannot see the rest."
+        )
         rows = TALL_GAMES.get(self.game)
         return [text.format(NATIVE_SHAPE[0], self.game, rows)] if rows else []
 

@@ -14,12 +14,16 @@ def plain_name(name: str) -> str:
 def known_games() -> dict[str, str]:
     from envpool.atari.registration import atari_game_list
 
-    return {plain_name(rom): "".join(map(str.capitalize, rom.split("_"))) for rom in atari_game_list}
+    return {
+        plain_name(rom): "".join(map(str.capitalize, rom.split("_"))) for rom in atari_game_list
+    }
 
 
 def canonical_game(name: str) -> str:
     """`space_invaders` and `ALE/SpaceInvaders-v5` give `SpaceInvaders`."""
-    key = plain_name(re.sub(r"(?i)^ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$", "", name.strip()))
+    key = plain_name(
+        re.sub(r"(?i)^ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$", "", name.strip())
+    )
     games = known_games()
     if key in games:
         return games[key]

@@ -11,7 +11,7 @@ IDLE_SHARE = 0.1
 
 
 class Watched:
-    """An `Env` that truncates a game after `stall_frames` without a reward (Toromanoff et al. 2019)."""
+    """An `Env` that ends a game after `stall_frames` with no reward (Toromanoff et al. 2019)."""
 
     def __init__(self, env: Env, stall_frames: int | None):
         self.num_envs, self._env, self._limit = env.num_envs, env, stall_frames

@@ -39,7 +39,7 @@ LAYOUTS = {
     "dense": Layout((), init="he"),
 }
 MODULES = {"impala": "dar_jax.parts.impala:Impala"}
-# Variance scaling's (scale, mode, distribution). `uniform` is Torch's rule, as in both papers' code.
+# Variance scaling's (scale, mode, distribution). `uniform` is Torch's rule, as the papers use.
 _SCALING = {
     "uniform": (1 / 3, "fan_in", "uniform"),
     "xavier": (1, "fan_avg", "uniform"),
@@ -91,7 +91,9 @@ class NetworkSettings(Settings):
         pixels = jax.ShapeDtypeStruct((2, STACK, *frame_shape), jnp.uint8)
         rule = f"--torso={self.torso} must map uint8 stacks {list(pixels.shape)} to [2, features]"
         try:
-            y, variables = jax.eval_shape(self._module().init_with_output, jax.random.key(0), pixels)
+            y, variables = jax.eval_shape(
+                self._module().init_with_output, jax.random.key(0), pixels
+            )
             shape = y.shape
         except Exception as error:
             raise UserError(f"{rule}, but it raised {error!r}") from error

@@ -37,7 +37,7 @@ class Optimizer(Settings):
         return TrainState(params, self.transform().init(params), jnp.zeros((), jnp.int32))
 
     def descend(self, state: TrainState, grads: Tree, clock: Clock) -> tuple[TrainState, Metrics]:
-        # Unless the whole backward pass comes first, XLA copies a layer before updating it in place.
+        # Unless the whole backward pass comes first, XLA copies a layer to update it in place.
         params, grads = kernels.materialise((state.params, grads))
         directions, optimizer = self.transform().update(grads, state.optimizer, params)
         params = optax.tree.add_scale(params, -self.rate(clock), directions)

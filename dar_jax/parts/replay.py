@@ -69,6 +69,12 @@ class Window(NamedTuple):
     handed_over: jax.Array  # Another owner decides next.
 
 
+class Sequence(NamedTuple):
+    pixels: jax.Array
+    entries: Entry
+    learnable: jax.Array
+
+
 @dataclasses.dataclass(frozen=True)
 class Sample:
     """Where one sampled decision lies. Meant to be made and read under `vmap`."""
@@ -101,6 +107,14 @@ class Sample:
         length = jnp.cumprod(usable & (jnp.cumsum(ends) == ends), dtype=jnp.int32).sum()
         return Window(now, length, leaves[length - 1])
 
+    def sequence(self, size: int) -> Sequence:
+        """This decision and the `size` after it in its game's column, across the ends of games."""
+        # Rows past the newest hold anything, so the newest stands in for them.
+        offsets = jnp.minimum(jnp.arange(size + 1), self.ring.written - 1 - self.row)
+        now, whole = self.entry(offsets), self.row + offsets < self.ring.written - 1
+        learnable = whole & _learnable(now, self.entry(offsets + 1).first)
+        return Sequence(jax.vmap(self.pixels)(offsets), now, learnable)
+
 
 class Batch(NamedTuple):
     """Sampled decisions. Only what a loss reads of them is gathered from the ring."""
@@ -127,6 +141,9 @@ class Batch(NamedTuple):
 
     def window(self, size: int) -> Window:
         return self(lambda sample: sample.window(size))
+
+    def sequence(self, size: int) -> Sequence:
+        return self(lambda sample: sample.sequence(size))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -104,7 +104,9 @@ class Writer:
             for start in range(0, max(filled, 1), size):
                 first = min(start, rows - size)
                 block = np.asarray(_read_block(array, (*lane, first), size))
-                self._array(f"{_name('ring/rows', path)}/{start}", block[start - first : filled - first])
+                self._array(
+                    f"{_name('ring/rows', path)}/{start}", block[start - first : filled - first]
+                )
 
     def _array(self, name: str, array: Any) -> None:
         with self._archive.open(f"{name}.npy", "w", force_zip64=True) as file:
@@ -119,7 +121,9 @@ class Reader:
         if self.format_version == 1:
             self.names = migrations.array_names(names)
         elif self.format_version > migrations.FORMAT_VERSION:
-            raise UserError(f"{archive.filename} has format {self.format_version}; upgrade dar_jax.")
+            raise UserError(
+                f"{archive.filename} has format {self.format_version}; upgrade dar_jax."
+            )
 
     def json(self, name: str) -> Any:
         return json.loads(self._archive.read(f"{name}.json"))
@@ -141,7 +145,9 @@ class Reader:
         arrays = {name.removeprefix(f"{prefix}/"): self.array(name) for name in names}
         parts = traverse_util.unflatten_dict(arrays, sep="/")
         # Format 1 saved no clock with a policy.
-        clock = {"decisions": np.int32(decisions), "progress": np.float32(1)} | parts.pop("clock", {})
+        clock = {"decisions": np.int32(decisions), "progress": np.float32(1)} | parts.pop(
+            "clock", {}
+        )
         return Policy(**parts, clock=Clock(**clock))
 
     def array(self, name: str) -> np.ndarray:

@@ -35,7 +35,9 @@ class Config:
 
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
-        classes = {name: sources.name_of(type(group)) for name, group in experiment.groups().items()}
+        classes = {
+            name: sources.name_of(type(group)) for name, group in experiment.groups().items()
+        }
         return cls(
             {
                 "format_version": migrations.FORMAT_VERSION,
@@ -98,12 +100,18 @@ class Config:
         differing = [name for name in typed if typed[name] != old[name] and name not in LIMITS]
         fixed = {"preset", *stored.learning_settings()}
         if refused := [name for name in differing if name in asked.chosen & fixed]:
-            raise _different(folder, [f"--{n} was {show(old[n])}, not {show(typed[n])}" for n in refused])
+            raise _different(
+                folder, [f"--{n} was {show(old[n])}, not {show(typed[n])}" for n in refused]
+            )
 
         # What the same command would choose for a new run of the stored preset.
         usual = dataclasses.replace(asked, presets=presets).override(stored.preset)
         limits, notices = _budget(stored, usual, history, folder), []
-        kept = [n for n in old if n not in {*asked.chosen, *LIMITS, "preset"} and old[n] != usual.settings()[n]]
+        kept = [
+            n
+            for n in old
+            if n not in {*asked.chosen, *LIMITS, "preset"} and old[n] != usual.settings()[n]
+        ]
         if kept:
             notices.append("Keeping the stored " + " ".join(f"--{n}={show(old[n])}" for n in kept))
         changed = {name: typed[name] for name in differing if name in asked.chosen} | limits
@@ -128,10 +136,14 @@ class Config:
             )
         new, code_changes = Config.of(experiment), record["code_changes"]
         if names := provenance.changes(record, new.record):
-            notices.append(f"The code of {' and '.join(names)} has changed since this run was saved.")
+            notices.append(
+                f"The code of {' and '.join(names)} has changed since this run was saved."
+            )
             was_commit = {"earlier_commit": record.get("commit")}
             code_changes = [*code_changes, {"at_decisions": now, "changed": names, **was_commit}]
-        new = new.updated(changes=record["changes"], earlier_budgets=earlier, code_changes=code_changes)
+        new = new.updated(
+            changes=record["changes"], earlier_budgets=earlier, code_changes=code_changes
+        )
         return Resumed(new, experiment, notices)
 
 
@@ -139,7 +151,9 @@ def _fields(kind: type[Settings]) -> list[str]:
     return [
         name
         for field in dataclasses.fields(kind)
-        for name in (field.default.fields() if isinstance(field.default, Settings) else [field.name])
+        for name in (
+            field.default.fields() if isinstance(field.default, Settings) else [field.name]
+        )
     ]
 
 
@@ -150,7 +164,9 @@ def _different(folder: Path, differences: list[str]) -> UserError:
     )
 
 
-def _budget(stored: Experiment, asked: Experiment, history: History, folder: Path) -> dict[str, Any]:
+def _budget(
+    stored: Experiment, asked: Experiment, history: History, folder: Path
+) -> dict[str, Any]:
     """A chosen budget holds. The preset's holds only if it takes the run further than its own."""
     old, new = stored.run.limits(), asked.run.limits()
     if not LIMITS.keys() & asked.chosen and history.spent(new) > history.spent(old):
@@ -158,7 +174,9 @@ def _budget(stored: Experiment, asked: Experiment, history: History, folder: Pat
     if history.spent(new) < 1:
         return new
     if history.spent(old) < 1:
-        name = next(n for n in LIMITS if new[n] and history.spent(dict.fromkeys(LIMITS) | {n: new[n]}) >= 1)
+        name = next(
+            n for n in LIMITS if new[n] and history.spent(dict.fromkeys(LIMITS) | {n: new[n]}) >= 1
+        )
         raise UserError(
             f"--{name}={show(new[name])}: the run in {folder} is past that already, on its way to "
             f"{describe_budget(old)}. Give a larger budget, or another --workdir."

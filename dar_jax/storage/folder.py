@@ -120,9 +120,15 @@ class Run:
 
     def is_whole(self, history: History) -> bool:
         """Whether the files that follow the checkpoint are there and agree with it."""
-        return logs.match(self.path, history.rows) and (self.path / config.FILE).exists()
+        try:
+            json.loads((self.path / config.FILE).read_bytes())
+        except (OSError, ValueError):
+            return False
+        return logs.match(self.path, history.rows)
 
-    def restore(self, state: Tree, ring: Ring | None, lane: archive.Lane) -> tuple[Tree, Ring | None]:
+    def restore(
+        self, state: Tree, ring: Ring | None, lane: archive.Lane
+    ) -> tuple[Tree, Ring | None]:
         """The saved state in the form of `state`, and `ring` with the saved replay at `lane`."""
         with archive.read(self._checkpoint) as saved:
             return saved.tree("state", state), ring and saved.ring(ring, lane)

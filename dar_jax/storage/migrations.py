@@ -26,15 +26,18 @@ def config(record: dict[str, Any]) -> dict[str, Any]:
 def array_names(names: Iterable[str]) -> dict[str, str]:
     """The name in a format-1 checkpoint of each part, by its present name."""
     old = list(names)
-    members = len({found[0] for name in old if (found := re.match(r"state/team/learners/\d+", name))})
+    members = len(
+        {found[0] for name in old if (found := re.match(r"state/team/learners/\d+", name))}
+    )
+    router = "current|centroids|clusterings|future_from|best_gain|stalled|revived"
     rules = [
         (r"^state/(team/)?ring/", "ring/"),
         (r"^(ring/.*)/note\b", r"\1/extra"),
-        (r"^state/(current|centroids|clusterings|future_from|best_gain|stalled|revived)\b", r"state/router/\1"),
+        (rf"^state/({router})\b", r"state/router/\1"),
         (r"^state/learner/", "state/learners/0/"),
         (r"^state/future/", f"state/learners/{members}/"),
         (r"^state/team/", "state/"),
-    ]  # fmt: skip
+    ]
     if any(name.endswith("/params/clock.npy") for name in old):  # An actor-critic.
         rules += [
             (r"^(\w+)/params/network/", r"\1/params/"),

@@ -57,7 +57,7 @@ def describe(experiment: Experiment) -> dict[str, Any]:
     classes = [kind for part in (*experiment.groups().values(), agent) for kind in _classes(part)]
     if ":" in (torso := experiment.settings().get("torso", "")):
         classes.append(sources.resolve(torso))
-    own = {}
+    own: dict[str, dict[str, str | None]] = {}
     for kind in classes:
         module = sys.modules[kind.__module__]
         name, file = sources.module_name(module), sources.own_file(module)

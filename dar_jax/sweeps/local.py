@@ -63,7 +63,14 @@ def _start(job: Job, slot: Slot) -> subprocess.Popen[bytes]:
     with job.log.open("ab") as log:
         # In its own session, so that Ctrl-C reaches it once, from us.
         process = subprocess.Popen(
-            [sys.executable, "-m", "dar_jax.sweeps.worker", str(os.getpid()), job.module, *job.flags()],
+            [
+                sys.executable,
+                "-m",
+                "dar_jax.sweeps.worker",
+                str(os.getpid()),
+                job.module,
+                *job.flags(),
+            ],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

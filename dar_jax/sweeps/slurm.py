@@ -40,7 +40,7 @@ def _option(text: str) -> tuple[str, str | bool]:
 def _sbatch_options(options: tuple[str, ...]) -> tuple[str, ...]:
     for name, value in map(_option, options):
         if not re.fullmatch(r"[a-z][a-z-]+", name) or "\n" in str(value):
-            raise ValueError("write a long option as NAME=VALUE or NAME, such as exclude=node1.")
+            raise ValueError("write a long option as NAME=VALUE, such as exclude=node1.")
         if name in _OURS:
             raise ValueError(f"the sweep sets {name} itself.")
     return options
@@ -59,7 +59,10 @@ class Resources(Settings):
     slurm_memory_gb: int | None = setting(None, "Memory per job; by default, what it needs.", low=1)
     slurm_minutes: int = setting(240, "A job's time limit. It saves and requeues there.", low=2)
     sbatch: tuple[str, ...] = setting(
-        (), "Any other sbatch option, as NAME=VALUE. May be repeated.", clean=_sbatch_options, repeated=True
+        (),
+        "Any other sbatch option, as NAME=VALUE. May be repeated.",
+        clean=_sbatch_options,
+        repeated=True,
     )
 
     def parameters(self, jobs: Sequence[Job]) -> dict[str, Any]:
@@ -67,7 +70,9 @@ class Resources(Settings):
         gpu = self.slurm_gpus or self.slurm_gpu_type
         replay = 0 if gpu else max(capacity.replay_bytes(job.experiment) for job in jobs)
         memory = self.slurm_memory_gb or math.ceil((2 * capacity.WORKING_BYTES + replay) / 1e9)
-        more = {"requeue": True, "reservation": self.slurm_reservation} | dict(map(_option, self.sbatch))
+        more = {"requeue": True, "reservation": self.slurm_reservation} | dict(
+            map(_option, self.sbatch)
+        )
         return dict(
             job_name="dar_jax",
             partition=self.slurm_partition,
@@ -129,13 +134,15 @@ def _id_file(job: Job) -> Path:
 
 
 def _largest_array() -> int:
-    config = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True, check=False)
+    config = subprocess.run(
+        ["scontrol", "show", "config"], capture_output=True, text=True, check=False
+    )
     limits = re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)(\d+)", config.stdout)
     return max(min(map(int, limits), default=1001), 1)
 
 
 def _scripts(logs: Path) -> Path:
-    """Where submitit keeps its files. Both it and Slurm would read a `%` there as a pattern."""
+    """Where submitit keeps its files. Both it and Slurm read a `%` there as a pattern."""
     if "%" not in str(logs):
         return logs / "slurm"
     return machine.cache_folder() / "slurm" / hashlib.sha256(bytes(logs)).hexdigest()[:16]
@@ -143,7 +150,9 @@ def _scripts(logs: Path) -> Path:
 
 def _submit(jobs: Sequence[Job], resources: Resources, parallel: int | None) -> None:
     executor = submitit.SlurmExecutor(_scripts(jobs[0].log.parent), max_num_timeout=10**9)
-    executor.update_parameters(**resources.parameters(jobs), array_parallelism=parallel or len(jobs))
+    executor.update_parameters(
+        **resources.parameters(jobs), array_parallelism=parallel or len(jobs)
+    )
     size = _largest_array()
     for start in range(0, len(jobs), size):
         try:

@@ -26,7 +26,10 @@ class Launch(Settings):
 
     preset: str | None = setting(None, "A set of values, which other flags override.")
     seeds: tuple[int, ...] = setting(
-        (), "Train these seeds together, each in its own folder under --workdir.", low=0, high=2**32 - 1
+        (),
+        "Train these seeds together, each in its own folder under --workdir.",
+        low=0,
+        high=2**32 - 1,
     )
     workdir: str | None = setting(
         None, "The run folder. By default it is under runs/, named from the settings."
@@ -47,12 +50,12 @@ def guarded(work: Callable[[], int | None]) -> int | None:
         return 130
 
 
-def _run(main: Callable[[list[str]], int | None]) -> NoReturn:
+def _run(main: Callable[[list[str]], int | None], positional: str = "") -> NoReturn:
     """`main` gets the arguments after `--`."""
     passed_on: list[str] = []
 
     def parser(argv: list[str]) -> list[str]:
-        if status := guarded(lambda: passed_on.extend(flags.parse(FLAGS, argv[1:]))):
+        if status := guarded(lambda: passed_on.extend(flags.parse(FLAGS, argv[1:], positional))):
             sys.exit(status)
         if not FLAGS["verbosity"].present:
             # JAX's notes on absent accelerators would bury a one-line error.
@@ -95,7 +98,12 @@ def train(experiment: Experiment) -> NoReturn:
     _run(main)
 
 
-def tool(kind: type[Options], main: Callable[..., int | None], passes_on: bool = False) -> NoReturn:
+def tool(
+    kind: type[Options],
+    main: Callable[..., int | None],
+    passes_on: bool = False,
+    positional: str = "",
+) -> NoReturn:
     """Runs `main(options)`. With `passes_on`, it also gets the arguments that follow `--`."""
 
     def parsed(arguments: list[str]) -> int | None:
@@ -106,7 +114,7 @@ def tool(kind: type[Options], main: Callable[..., int | None], passes_on: bool =
         return main(options)
 
     flags.define(FLAGS, kind().fields(), kind().values(), sys.argv[0])
-    _run(parsed)
+    _run(parsed, positional)
 
 
 def required(name: str, value: Any) -> Any:

@@ -52,7 +52,11 @@ class Display:
         interactive = (sys.stderr.isatty() or "ipykernel" in sys.modules) and not label
         layout = "{percentage:3.0f}%|{bar}| {desc}"
         self._bar = tqdm(
-            total=1, bar_format=layout, dynamic_ncols=True, miniters=0, disable=quiet or not interactive
+            total=1,
+            bar_format=layout,
+            dynamic_ncols=True,
+            miniters=0,
+            disable=quiet or not interactive,
         )
 
     def _share(self) -> float:
@@ -65,8 +69,11 @@ class Display:
             "repeats": experiment.agent.repeats,
             "discount_per": experiment.agent.discount_per,
         }
+        title = f"{experiment.name} ({experiment.preset}) on {experiment.env.game}"
         budget = describe_budget(experiment.run.limits())
-        self.say(f"{experiment.name} ({experiment.preset}) on {experiment.env.game} for {budget}, in {folder}")
+        self.say(
+            f"{title} for {budget}, in {folder}"
+        )
         self.say("Protocol: " + " ".join(f"{name}={show(value)}" for name, value in shown.items()))
         if self._history.decisions:
             self.say(f"Resuming at {self._history.decisions:,} decisions.")

@@ -71,7 +71,9 @@ def _prepare(agent: RolloutAgent, state: Tree, rollout: Rollout) -> tuple[Tree, 
     return agent.prepare(state, rollout)
 
 
-def _learn(agent: RolloutAgent, state: Tree, index: Array, batches: Minibatches, clock: Clock) -> Tree:
+def _learn(
+    agent: RolloutAgent, state: Tree, index: Array, batches: Minibatches, clock: Clock
+) -> Tree:
     return agent.learn(state, batches.get(index), clock)
 
 
@@ -103,7 +105,13 @@ def _act_and_count(agent: OffPolicyAgent, state: Tree, clock: Clock, *inputs: An
 
 
 def _update(
-    agent: OffPolicyAgent, learner: Learner, _: Array, ring: Ring, clock: Clock, owner: Array, successor: Tree
+    agent: OffPolicyAgent,
+    learner: Learner,
+    _: Array,
+    ring: Ring,
+    clock: Clock,
+    owner: Array,
+    successor: Tree,
 ) -> Tree:
     return agent.q.learn(learner, agent.q.sample(learner, ring, owner), clock, successor)
 
@@ -137,7 +145,9 @@ class ReplayDriver(Driver):
     def while_playing(self, clock: Clock, live: np.ndarray) -> None:
         # A run that has ended copies one that has not, so that the stack's work stays even.
         rows = np.where(live, np.arange(len(live)), live.argmax())
-        done, due, regroup = (np.reshape(x, (len(live), -1))[rows] for x in jax.device_get(self._counts))
+        done, due, regroup = (
+            np.reshape(x, (len(live), -1))[rows] for x in jax.device_get(self._counts)
+        )
         if regroup.any():
             self.state = self.stack.call(_regroup, self.state, donate=True, once=True)
         for index in np.flatnonzero((due > done).any(0)).tolist():

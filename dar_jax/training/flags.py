@@ -33,13 +33,15 @@ def describe(field: dataclasses.Field[Any]) -> str:
     return field.metadata.get("help", "") + (f" One of: {', '.join(choices)}." if choices else "")
 
 
-def define(into: flags.FlagValues, fields: Fields, defaults: Mapping[str, Any], module: str) -> None:
+def define(
+    into: flags.FlagValues, fields: Fields, defaults: Mapping[str, Any], module: str
+) -> None:
     for name, field in fields.items():
         flags.DEFINE_flag(_Text(name, defaults[name], describe(field)), into, module)
 
 
-def parse(into: flags.FlagValues, arguments: Sequence[str]) -> list[str]:
-    """Returns the arguments after `--`."""
+def parse(into: flags.FlagValues, arguments: Sequence[str], positional: str = "") -> list[str]:
+    """Returns the arguments after `--`. One bare argument may give the flag `positional`."""
     try:
         # Hyphens and capitals in a flag's name are as good as underscores.
         clean = [
@@ -53,6 +55,8 @@ def parse(into: flags.FlagValues, arguments: Sequence[str]) -> list[str]:
         raise UserError(f"--{error.flagname} is not a flag here.{hint}") from None
     except (flags.Error, UnicodeDecodeError) as error:
         raise UserError(f"{str(error).removeprefix('ERROR:: ')}. See --help.") from None
+    if positional and left:
+        into[positional].parse(left.pop(0))
     refuse(left)
     return clean[end + 1 :]
 

@@ -58,7 +58,9 @@ def train_together(
     Those that differ only in their seed, their budget and their agent's real numbers are vmapped.
     """
     settings = [each.settings() for each in experiments]
-    varied = [k for k in settings[0] if len({each.get(k) for each in settings}) > 1] if settings else []
+    varied = (
+        [k for k in settings[0] if len({each.get(k) for each in settings}) > 1] if settings else []
+    )
     folders, jobs, cohorts = {}, [], defaultdict(list)
     with signals.deferred(), contextlib.ExitStack() as held:
         for experiment, values in zip(experiments, settings, strict=True):

@@ -24,15 +24,21 @@ class Scorer:
                 "Run its training command again, and evaluate it when that has saved."
             )
         notices, rows = self.experiment.env.caveats(), run.rows()
-        if self.checkpoint == "last" and rows and rows[-1]["decisions"] > self._policy.clock.decisions:
+        if (
+            self.checkpoint == "last"
+            and rows
+            and rows[-1]["decisions"] > self._policy.clock.decisions
+        ):
             notices.append(
-                f"Note: the last checkpoint is from {self._policy.clock.decisions:,} decisions, and "
-                f"the run had reached {rows[-1]['decisions']:,}."
+                f"Note: the last checkpoint is from {self._policy.clock.decisions:,} decisions, "
+                f"and the run had reached {rows[-1]['decisions']:,}."
             )
         for notice in notices:
             print(notice, file=sys.stderr)
         machine.prepare()
-        self.evaluator = evaluation.make_evaluator(self.experiment, seeds.Use.FINAL_TEST, games=games)
+        self.evaluator = evaluation.make_evaluator(
+            self.experiment, seeds.Use.FINAL_TEST, games=games
+        )
         self.agent = self.evaluator.stack.agents[0]
 
     def policy(self, epsilon: float | None = None) -> Policy:

@@ -48,7 +48,8 @@ class Session(contextlib.AbstractContextManager["Session"]):
         self.folder, self._config, self.display = folder, plan.config, display
         self.experiment, self.history = trainer.experiments[index], trainer.histories[index]
         self._agent, self._lane = trainer.stack.agents[index], trainer.stack.lane(index)
-        self._limits, self._best = self.experiment.run.limits(), None
+        self._limits = self.experiment.run.limits()
+        self._best: Policy | None = None
         self._saved_at = time.monotonic()
         if folder.has_started():
             self._restore()
@@ -65,7 +66,9 @@ class Session(contextlib.AbstractContextManager["Session"]):
 
     def _restore(self) -> None:
         driver = self._driver
-        state, driver.ring = self.folder.restore(driver.state_of(self._index), driver.ring, self._lane)
+        state, driver.ring = self.folder.restore(
+            driver.state_of(self._index), driver.ring, self._lane
+        )
         driver.set_state(self._index, state)
         if self.history.best_epoch is not None:
             self._best = self.folder.saved_policy("best")
@@ -94,7 +97,11 @@ class Session(contextlib.AbstractContextManager["Session"]):
         period = max(run.epoch_decisions // SAMPLES_PER_EPOCH, FEWEST_SAMPLE_DECISIONS)
         if history.decisions // period > self._sampled[0] // period and not self.epoch_is_over:
             score = evaluation.mean(history.train_scores[self._sampled[1] :])
-            sample = {"decisions": history.decisions, "train_score": score, "unix_time": time.time()}
+            sample = {
+                "decisions": history.decisions,
+                "train_score": score,
+                "unix_time": time.time(),
+            }
             history.samples.append(history.learning_metrics() | sample)
             self._logs.mirror(history.samples[-1])
             self._sampled = history.decisions, len(history.train_scores)
@@ -182,6 +189,10 @@ class Session(contextlib.AbstractContextManager["Session"]):
         )
 
     def save(self) -> None:
-        trees = {"last": self._policy(), "best": self._best, "state": self._driver.state_of(self._index)}
+        trees = {
+            "last": self._policy(),
+            "best": self._best,
+            "state": self._driver.state_of(self._index),
+        }
         self.folder.save(self._config, self.history, trees, self._driver.ring, self._lane)
         self._saved_at = time.monotonic()

@@ -46,9 +46,13 @@ class Stack:
         self.shape = (len(settings),) if len(settings) > 1 else ()
         self.watcher: Callable[[Any, tuple[Any, ...]], None] | None = None
         """Sees each jitted function and its arguments, just before the call."""
-        columns = {name: [getattr(each, name) for each in settings] for name in settings[0].fields()}
+        columns = {
+            name: [getattr(each, name) for each in settings] for name in settings[0].fields()
+        }
         self._varied = {k: np.array(v, np.float32) for k, v in columns.items() if len(set(v)) > 1}
-        compiler = functools.partial(_compile, settings[0], spec, self.shape, fast_kernels, on_cpu())
+        compiler = functools.partial(
+            _compile, settings[0], spec, self.shape, fast_kernels, on_cpu()
+        )
         self._compile = functools.cache(compiler)
 
     def lane(self, run: int) -> tuple[int, ...]:
@@ -62,7 +66,7 @@ class Stack:
         return jax.tree.map(lambda x: x[run], tree) if self.shape else tree
 
     def call(self, function: Function, *args: Any, donate: bool = False, once: bool = False) -> Any:
-        """`donate` consumes the first argument. `once` is for what takes longer to optimise than run."""
+        """`donate` consumes the first argument. `once` skips optimising what is seldom run."""
         jitted = self._compile(function, donate, once)
         if self.watcher:
             self.watcher(jitted, (self._varied, *args))
@@ -71,7 +75,7 @@ class Stack:
     def repeat(
         self, step: Function, state: Tree, counts: np.ndarray, *args: Any
     ) -> tuple[Tree, list[Steps]]:
-        """Applies `step(agent, state, index, *args) -> (state, metrics)` `counts` times in each run.
+        """Applies `step(agent, state, index, *args) -> (state, metrics)`, each run's count times.
 
         On CPU, products inside an XLA loop are slower, so the loop is Python's. An accelerator gets
         scans of a known length, for which the host does not wait; powers of two keep them few.
@@ -80,7 +84,9 @@ class Stack:
         while start < most:
             length = 1 if on_cpu() else 1 << (most - start).bit_length() - 1
             span = np.full(self.shape, start, np.int32), counts.astype(np.int32)
-            state, metrics = self.call(_steps(step, length, uneven), state, *span, *args, donate=True)
+            state, metrics = self.call(
+                _steps(step, length, uneven), state, *span, *args, donate=True
+            )
             results.append(Steps(metrics, np.clip(counts - start, 0, length) if uneven else None))
             start += length
         return state, results
@@ -94,7 +100,11 @@ def _steps(step: Function, length: int, uneven: bool) -> Function:
             new, metrics = step(agent, state, index, *args)
             return optax.tree.where(index < count, new, state) if uneven else new, metrics
 
-        return one(state, start) if length == 1 else jax.lax.scan(one, state, start + jnp.arange(length))
+        return (
+            one(state, start)
+            if length == 1
+            else jax.lax.scan(one, state, start + jnp.arange(length))
+        )
 
     return steps
 

@@ -89,7 +89,9 @@ class Trainer:
         for metrics, counts in jax.device_get(steps) if steps else ():
             for run, history in self._live():
                 made = slice(None if counts is None else counts[run])
-                values = {k: np.reshape(v, (len(self.live), -1))[run, made] for k, v in metrics.items()}
+                values = {
+                    k: np.reshape(v, (len(self.live), -1))[run, made] for k, v in metrics.items()
+                }
                 history.updates += len(values["loss"])
                 for name, each in values.items():
                     history.fold(name, each.tolist())

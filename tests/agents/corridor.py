@@ -44,10 +44,11 @@ def optimal_q(cell, shut, per, repeats=(4, 20), gamma=0.9):
 def walk(agent, policy):
     """Plays one game. Each decision as (cell, shut, observation, decision), and the reward."""
     cell, shut, frames, carry, steps = 0, True, [], agent.initial_carry(1), []
+    act = jax.jit(agent.act)
     for index in range(30):
         frames.append(GAME.frame(cell, shut and cell == GAME.door))
         observation = observation_of(*frames)
-        decision, carry = agent.act(policy, carry, observation, jax.random.PRNGKey(index))
+        decision, carry = act(policy, carry, observation, jax.random.PRNGKey(index))
         steps.append((cell, shut, observation, jax.device_get(decision)))
         cell, shut, _, reward = hold(
             cell, shut, int(decision.action[0]), int(decision.repeat[0]) // 4
@@ -59,7 +60,7 @@ def walk(agent, policy):
 
 def assert_best_repeats(trainer, per="decision"):
     """The policy wins, and each of its choices is optimal where it is made."""
-    steps, reward = walk(trainer.agent, trainer.agent.policy(trainer.state, training=False))
+    steps, reward = walk(trainer.agent, trainer.policy())
     assert reward == 1
     for cell, shut, _, decision in steps:
         if decision.output[0] >= 0:

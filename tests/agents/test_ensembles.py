@@ -8,12 +8,21 @@ import dar_jax
 from dar_jax.agents.ensemble import clear_rates
 from dar_jax.agents.levels import LevelsSettings
 from dar_jax.agents.multilevel import MultilevelSettings
-from dar_jax.core import Game, Observation
+from dar_jax.core import Game
 from dar_jax.envs.repeat import RepeatEnv, Tick
 from dar_jax.parts import clustering
 from dar_jax.parts.networks import forward
 from dar_jax.settings import EnvSettings
-from tests.support import TOY_REPLAY, observation_of, same, toy, trained, trainer_for
+from tests.support import (
+    TOY_REPLAY,
+    clock,
+    observation_of,
+    observe,
+    same,
+    toy,
+    trained,
+    trainer_for,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,30 +75,37 @@ LEVELS, FREEZE = LevelsSettings(**COMMON), LevelsSettings(**COMMON, freeze=True)
 MULTILEVEL = MultilevelSettings(**COMMON, first_clustering_epoch=2, clustering_period_epochs=2)
 
 
-def game(owners, lost_at=None):
+def game(owners, lost_at=None, frames=4):
     n = len(owners)
     return Game(
         np.zeros(n),
         np.ones(n),
-        np.full(n, 4),
+        np.full(n, frames),
         np.arange(n) == lost_at,
-        np.zeros(n),
+        *np.zeros((3, n)),
         np.array(owners),
     )
 
 
+def having_made(state, updates):
+    def counted(learner):
+        return learner._replace(online=learner.online._replace(updates=np.int32(updates)))
+
+    return state._replace(learners=tuple(map(counted, state.learners)))
+
+
 def test_each_level_is_played_by_its_own_agent_and_later_ones_by_the_last():
     trainer, rng = trainer_for(toy(LEVELS, Stairs(), eval_epsilon=0)), np.random.default_rng(0)
-    agent, policy = trainer.agent, trainer.agent.policy(trainer.state, False)
+    agent, policy = trainer.agent, trainer.policy()
     level, pixels = rng.integers(5, size=50), rng.integers(256, size=(50, 4, 2, 4), dtype=np.uint8)
     decision, _ = agent.act(
         policy,
         agent.initial_carry(50),
-        Observation(pixels, level < 0, level),
+        observe(pixels, level=level),
         jax.random.PRNGKey(0),
     )
     each = [
-        forward(agent.ensemble.dqn.network, x.fit.params, pixels).argmax(1)
+        forward(agent.rule.network, x.online.params, pixels).argmax(1)
         for x in trainer.state.learners
     ]
     assert decision.output.tolist() == np.array(each)[np.minimum(level, 2), range(50)].tolist()
@@ -101,24 +117,26 @@ def test_a_member_learns_its_own_level_on_its_own_clock_and_its_level_ends_its_r
     team = trainer.state
     assert team.decisions.sum() == 12_000
     for m, learner in enumerate(team.learners):
-        assert 0 <= (team.decisions[m] - 200) // 8 - learner.updates <= 1
+        assert 0 <= (team.decisions[m] - 200) // 8 - learner.online.updates <= 1
     frames = [255 * np.eye(4)[[0, stair]] * [[1], [60 / 255]] for stair in range(3)]
     last_stair = observation_of(*np.round(frames).astype(np.uint8)).pixels
-    q = forward(trainer.agent.ensemble.dqn.network, team.learners[0].fit.params, last_stair)
+    q = forward(trainer.agent.rule.network, team.learners[0].online.params, last_stair)
     np.testing.assert_allclose(q[0], [1, 0], atol=0.1)
 
 
 def test_a_new_levels_agent_starts_from_the_previous_agents_weights():
     trainer = trainer_for(toy(FREEZE, Stairs(), warmup_decisions=0))
-    while trainer.state.started_at[1] < 0:
+    while not trainer.state.decisions[1]:
         trainer.advance()
-    first, second, third = trainer.state.learners
-    assert first.updates > 0 and second.updates == 0
-    assert same(second.fit.params, first.fit.params) and not same(
-        third.fit.params, first.fit.params
+    state = trainer.agent.regroup(trainer.state)
+    first, second, third = state.learners
+    assert state.started_at.tolist() == [0, trainer.history.decisions, -1]
+    assert first.online.updates > 0 and second.online.updates == 0
+    assert same(second.online.params, first.online.params) and not same(
+        third.online.params, first.online.params
     )
     assert same(
-        trainer.agent.policy(trainer.state, False).params["members"]["2"], second.fit.params
+        trainer.agent.policy(state, clock(), False).params["members"]["2"], second.online.params
     )
 
 
@@ -130,10 +148,10 @@ def test_a_lucky_clear_freezes_nothing():
 
     clear, death = game([0, 0, 1]), game([0, 0, 0, 1], lost_at=1)
     assert not trainer.agent.adapt(
-        trainer.state, 1, playing(clear, clear, death, death)
+        trainer.state, clock(), 1, playing(clear, clear, death, death)
     ).frozen.any()
     assert trainer.agent.adapt(
-        trainer.state, 1, playing(clear, clear, clear, death)
+        trainer.state, clock(), 1, playing(clear, clear, clear, death)
     ).frozen.tolist() == [True, False, False]
     assert asked == [[0, 0, 0]] * 2
     assert clear_rates([clear] * 3 + [game([0, 0])], 3).tolist() == [0.75, -1, -1]
@@ -170,7 +188,12 @@ def test_algorithm_1_from_one_agent_to_clusters(tmp_path):
     rows = dar_jax.train(experiment.override(total_decisions=6000), tmp_path, quiet=True).rows()
     assert [row["clusterings"] for row in rows] == [0, 0, 1, 1, 2, 2, 3]
     assert rows[2]["member_decisions"] == [2000, 0, 0]
-    assert min(rows[-1]["member_decisions"]) > 0
+    # From the split on, and with no second warm-up, each learns from all that it plays.
+    for decisions, updates in list(
+        zip(rows[3]["member_decisions"], rows[3]["member_updates"], strict=True)
+    )[1:]:
+        assert updates > 0 and 0 <= decisions // 8 - updates <= 1
+    assert not any(rows[2]["member_frozen"][1:])
     assert rows[-1]["future_updates"] == pytest.approx(4000 / 8, abs=1)
     assert any(any(row["member_frozen"]) for row in rows) and rows[-1]["eval_score"] > 8
     assert dar_jax.Run(tmp_path).policy("last").params["centroids"].shape == (3, 64)
@@ -181,15 +204,20 @@ def test_clusters_keep_their_agents_and_states_go_to_the_nearest_centroid():
     agent, old = trainer.agent, np.repeat([2, 0, 1], 20)
     points = (5 * np.eye(64)[old] + 0.1 * rng.normal(size=(60, 64))).astype("f")
     for seed in range(4):
-        state = agent._cluster(
-            trainer.state, seed, lambda *_, **__: [game(old)._replace(probed=(points, old))]
+        state = agent.cluster(
+            trainer.state,
+            clock(),
+            seed,
+            lambda *_, **__: [game(old)._replace(probed=(points, old))],
         )
-        assert state.centroids.argmax(1).tolist() == [0, 1, 2]
-    assert same(state.current, state.future.fit.params)
+        assert state.router.centroids.argmax(1).tolist() == [0, 1, 2]
+    assert same(state.router.current, state.learners[-1].online.params)
     pixels = rng.integers(256, size=(8, 4, 2, 4), dtype=np.uint8)
-    activations = np.asarray(agent.activations(state.current, pixels))
-    policy = agent.policy(state._replace(centroids=activations[:3]), False)
-    observation = Observation(pixels, np.zeros(8, bool), np.zeros(8, np.int32))
+    activations = np.asarray(agent.activations(state.router.current, pixels))
+    policy = agent.policy(
+        state._replace(router=state.router._replace(centroids=activations[:3])), clock(), False
+    )
+    observation = observe(pixels)
     owner = agent.act(policy, agent.initial_carry(8), observation, jax.random.PRNGKey(0))[0].extras[
         1
     ]
@@ -204,11 +232,11 @@ def test_members_freeze_thaw_and_are_revived_when_a_later_one_stagnates(stagnati
     trainer = trainer_for(
         toy(MULTILEVEL, Stairs(), stagnation_epochs=stagnation, revival_epsilon=0.7)
     )
-    agent, state, seen = trainer.agent, trainer.state, []
-    state = state._replace(team=state.team._replace(clock=np.full(3, 10_000)))
+    agent, state, seen = trainer.agent, having_made(trainer.state, 100), []
+    state = state._replace(clock=np.full(3, 10_000))
     for lost_at in (3, 3, 3, 3, 0):
-        state = agent._judge(state, [game([2, 2, 0, 0, 1], lost_at)] * 4)
-        seen.append(round(float(agent.policy(state, True).epsilon[2]), 2))
+        state = agent.judge(state, [game([2, 2, 0, 0, 1], lost_at, frames=400)] * 4)
+        seen.append(round(float(agent.policy(state, clock(), True).epsilon[2]), 2))
     assert seen == ([0, 0, 0.7, 0, 0.7] if stagnation else [0, 0, 0, 0, 0.3])
 
 
@@ -216,3 +244,19 @@ def test_a_budget_that_ends_before_the_first_clustering_is_refused(tmp_path):
     with pytest.raises(dar_jax.UserError, match=r"--total_decisions=500.*--first_clustering_epoch"):
         dar_jax.train(toy(MULTILEVEL, Stairs(), total_decisions=500), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_member_is_frozen_only_for_skill_that_it_has_shown():
+    trainer = trainer_for(toy(MULTILEVEL, Stairs()))
+
+    def frozen(owners, lost_at=None, updates=100):
+        state = trainer.agent.judge(
+            having_made(trainer.state, updates), [game(owners, lost_at)] * 4
+        )
+        return bool(state.frozen[1])
+
+    long_visit = [1] * 100 + [0] * 200
+    assert frozen(long_visit) and frozen(long_visit, lost_at=250)
+    assert not frozen(long_visit, updates=99), "It has hardly learned."
+    assert not frozen([1] * 20 + [0] * 280), "It only passed through."
+    assert not frozen(long_visit, lost_at=130), "The game counted its death after it had left."

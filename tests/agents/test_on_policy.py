@@ -1,18 +1,19 @@
 import dataclasses
+import functools
 
 import jax
 import numpy as np
 import pytest
 
-from dar_jax.agents.a3c import A3c, A3cSettings
+from dar_jax.agents.a3c import A3cSettings
 from dar_jax.agents.figar import FigarSettings
 from dar_jax.agents.pqn import PqnSettings
 from dar_jax.envs.repeat import RepeatEnv, Tick
-from dar_jax.parts import schedule
 from dar_jax.parts.networks import forward
 from dar_jax.settings import EnvSettings
+from dar_jax.training import stack
 from tests.agents.corridor import assert_best_repeats, optimal_q
-from tests.support import Dice, mean_score, toy, trained, trainer_for
+from tests.support import Dice, clock, mean_score, toy, trained, trainer_for
 
 SMALL = dict(repeats=(4, 20), torso="dense", hidden_units=64, gamma=0.9)
 PQN = PqnSettings(
@@ -28,9 +29,9 @@ def next_rollout(trainer, monkeypatch):
     """The next rollout, with the parameters that played it."""
     seen = []
     with monkeypatch.context() as patch:
-        patch.setattr(A3c, "update", lambda self, state, rollout: seen.append(rollout) or state)
+        patch.setattr(trainer.driver, "take_in", lambda rollout, _: seen.append(rollout))
         trainer.advance()
-    return jax.tree.map(np.array, (trainer.state.fit.params, seen[0]))
+    return jax.tree.map(np.array, (trainer.state.params, seen[0]))
 
 
 @pytest.mark.parametrize("per", ["decision", "frame"])
@@ -52,18 +53,18 @@ def test_actor_critics_learn_the_best_repeat_in_each_state(settings):
 def test_pqn_fused_into_one_dispatch_computes_the_same(monkeypatch):
     results = []
     for cpu in (True, False):
-        monkeypatch.setattr(schedule, "on_cpu", lambda cpu=cpu: cpu)
-        results.append(trained(toy(PQN, Dice(), num_envs=16, final_epsilon=1), 512).state.fit)
+        monkeypatch.setattr(stack, "on_cpu", lambda cpu=cpu: cpu)
+        results.append(trained(toy(PQN, Dice(), num_envs=16, final_epsilon=1), 512).state.online)
     assert results[0].updates == 4 * 2 * 2
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), *results)
 
 
 def test_pqn_deals_every_decision_once_a_pass_into_equal_minibatches():
     trainer, seen = trainer_for(toy(PQN, Dice(), num_envs=12)), []
-    with schedule.watched(
-        lambda method, args: method.__name__ == "_learn" and seen.append(args[4])
-    ):
-        trainer.advance()
+    trainer.stack.watcher = lambda jitted, args: (
+        jitted.__name__ == "learn" and seen.append(args[4].rows)
+    )
+    trainer.advance()
     assert seen[0].shape == (4, 48)
     assert np.sort(seen[0].reshape(2, 96)).tolist() == [list(range(96))] * 2
 
@@ -73,18 +74,16 @@ def test_pqn_evaluates_a_running_mean_of_its_weights():
     for share in (1, 1 / 2, 1 / 3, 1 / 3):
         trainer.advance()
         expected = expected + share * (
-            np.array(trainer.state.fit.params["Dense_0"]["bias"]) - expected
+            np.array(trainer.state.online.params["Dense_0"]["bias"]) - expected
         )
-    np.testing.assert_allclose(
-        trainer.agent.policy(trainer.state, False).params["Dense_0"]["bias"], expected, atol=1e-6
-    )
+    np.testing.assert_allclose(trainer.policy().params["Dense_0"]["bias"], expected, atol=1e-6)
 
 
 def test_the_lstm_learns_from_the_states_that_it_acted_with(monkeypatch):
     trainer, ends = trainer_for(toy(A3cSettings(**SMALL, lstm_units=8), Dice())), 0
     for _ in range(3):
         params, rollout = next_rollout(trainer, monkeypatch)
-        segments = trainer.agent.segments(params, rollout)
+        segments = trainer.agent.prepare(trainer.state, rollout)[1].data
         (_, values), memory = forward(
             trainer.agent.network, params, segments.pixels, segments.first, segments.memory
         )
@@ -161,14 +160,15 @@ def test_workers_update_in_turn_as_a_numpy_transcription_does(monkeypatch):
             g = g / max(np.linalg.norm(g), 1)
             squares[i] = 0.99 * squares[i] + 0.01 * g**2
             w[i] -= 0.1 * (1 - 400 / 1600) * g / np.sqrt(squares[i] + 0.1)
-    fit = trainer.agent.update(trainer.state._replace(decisions=400), rollout).fit
+    state, batches = trainer.agent.prepare(trainer.state, rollout)
+    fit, _ = jax.jit(trainer.agent.learn)(state, batches.data, clock(400, 400 / 1600))
     assert fit.updates == 2 and clipped
     for ours, theirs in zip(jax.tree.leaves(fit.params), w, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
-@pytest.mark.parametrize("clock", [0.0, 0.5])
-def test_figar_with_one_repeat_gives_a3cs_gradients(clock, monkeypatch):
+@pytest.mark.parametrize("progress", [0.0, 0.5])
+def test_figar_with_one_repeat_gives_a3cs_gradients(progress, monkeypatch):
     shared = SMALL | dict(repeats=(4,), lstm_units=8)
     figar = trainer_for(toy(FigarSettings(**shared), Dice()))
     params, rollout = next_rollout(figar, monkeypatch)
@@ -178,9 +178,9 @@ def test_figar_with_one_repeat_gives_a3cs_gradients(clock, monkeypatch):
     )
     ours, theirs = (
         jax.jit(
-            lambda p, a=agent: jax.grad(a.loss)(
-                p, a.segments(jax.lax.stop_gradient(p), rollout), clock
-            )
+            lambda p, a=agent: jax.grad(a.loss, has_aux=True)(
+                p, a.prepare(a.settings.descent.init(p), rollout)[1].data, progress
+            )[0]
         )(p)
         for agent, p in ((figar.agent, params), (a3c, fewer))
     )
@@ -193,12 +193,10 @@ def test_figar_keeps_the_shortest_repeat_for_the_first_fifth():
     repeats = [
         set(
             np.asarray(
-                trainer.player.choose(
-                    trainer.agent.policy(trainer.state._replace(decisions=d), True)
-                ).repeat
+                trainer.player.choose(functools.partial(trainer.driver.act, clock(0, share))).repeat
             ).tolist()
         )
-        for d in (319, 321)
+        for share in (0.199, 0.201)
     ]
     assert repeats == [{4}, {4, 20}]
 

@@ -36,3 +36,17 @@ def test_the_probability_of_improvement_counts_pairs(games):
     assert statistics.probability_of_improvement(*zip(*games, strict=True)).value == pytest.approx(
         expected
     )
+
+
+def test_a_curve_is_estimated_as_each_of_its_points_would_be():
+    rng = np.random.default_rng(0)
+    sample = [rng.normal(size=(3, runs)) for runs in (8, 9)]
+    whole = statistics.iqm(sample)
+    for point in range(3):
+        alone = statistics.iqm([runs[point] for runs in sample])
+        assert [x[point] for x in whole] == pytest.approx(alone, abs=0.08)
+
+
+def test_the_profile_is_the_share_of_runs_above_each_score():
+    estimate = statistics.profile([np.array([1, 2]), np.array([2, 3, 4, 5])], np.array([0, 2, 5]))
+    assert estimate.value.tolist() == [1, 0.375, 0] and estimate.low[1] < 0.375 < estimate.high[1]

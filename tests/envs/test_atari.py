@@ -135,3 +135,13 @@ def test_every_spelling_names_the_game():
     assert Atari(game="Ms. Pac-Man").game == "MsPacman"
     with pytest.raises(UserError, match=r"--game=Seequest.*Did you mean Seaquest"):
         Atari(game="Seequest")
+
+
+@pytest.mark.parametrize(
+    "game, rom", [("AirRaid", "air_raid"), ("Pooyan", "pooyan"), ("Alien", "alien")]
+)
+def test_a_game_that_is_taller_than_envpool_shows_says_so(game, rom):
+    ale = ale_py.ALEInterface()
+    ale.loadROM(roms.get_rom_path(rom))
+    rows = ale.getScreenDims()[0]
+    assert [f"{rows} rows" in text for text in Atari(game=game).caveats()] == [True] * (rows > 210)

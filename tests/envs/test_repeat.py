@@ -52,13 +52,14 @@ def test_every_ending_at_every_tick_of_a_repeat(life_is_terminal):
         assert (outcome.life_lost[0], outcome.game_over[0]) == (life, over)
         assert outcome.truncated[0] == (late and not over)
         assert screen.first.tolist() == [ended, False]
+        assert screen.new_life.tolist() == [terminal or late, False]
         assert screen.frame[0, 0].tolist() == ([1, 0] if ended else [0, ticks])
         assert {k: v.tolist() for k, v in env.final_frames.items()} == (
             {0: [[0, at]]} if ended else {}
         )
         f = returns.feedback(outcome, AgentSettings(), spec(life_is_terminal=life_is_terminal))
         assert f.discount[0] == pytest.approx(0 if terminal else 0.99)
-        assert f.cut[0] == (late and not terminal)
+        assert f.truncated[0] == (late and not terminal)
         after, _ = env.step(np.array([0, 0]), np.array([4, 0]))
         assert after.rewards.sum(1).tolist() == [101 if ended else ticks + 1, 0]
         assert not after.life_lost.any()
@@ -78,7 +79,7 @@ def test_logged_and_in_flight_scores_add_up_to_the_raw_rewards():
     trainer = trainer_for(toy(env=Dice(), warmup_decisions=10_000))
     for _ in range(100):
         trainer.advance()
-    logged = trainer.progress.train_scores
+    logged = trainer.history.train_scores
     assert len(logged) > 100
     assert sum(logged) + trainer.scores_in_flight.sum() == trainer.player._env.emulator.paid
 

@@ -1,21 +1,23 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from flax import linen as nn
 
-from dar_jax.parts import convolution, networks, schedule
-from dar_jax.parts.networks import TORSOS, Torso, forward
+from dar_jax.parts import kernels, networks
+from dar_jax.parts.networks import LAYOUTS, Torso, forward
 from experiments import a3c, dfdqn, dqn, pqn
+from tests.support import clock
 
 RNG = np.random.default_rng(0)
 
 
 def shapes(experiment):
     agent = experiment.override(game="Seaquest").build()
-    owner = getattr(agent, "q", agent)
-    fit = jax.eval_shape(owner._init, jax.random.PRNGKey(0))
-    params = fit.params if hasattr(fit, "params") else fit[0].params
+    params = jax.eval_shape(
+        lambda key: agent.policy(agent.init(key), clock(), True), jax.random.PRNGKey(0)
+    ).params
     return params, sum(leaf.size for leaf in jax.tree.leaves(params))
 
 
@@ -31,9 +33,7 @@ def test_layer_shapes_and_parameter_counts_are_the_papers():
     assert shapes(a3c.EXPERIMENT)[1] == small + 2593 * 256 + 513 * 1024 + 257 * 19
 
 
-class Grey:
-    def mean_frame(self):
-        return np.arange(42 * 42, dtype=np.float32).reshape(42, 42) % 200
+GREY = (np.arange(42 * 42) % 200).astype(np.uint8).tobytes()
 
 
 def plain_torso(params, pixels, layout):
@@ -57,7 +57,7 @@ def plain_torso(params, pixels, layout):
 def test_the_fast_torso_has_the_plain_ones_values_and_gradients(name):
     size = 42 if name == "quick" else 84
     torso, pixels = (
-        Torso(TORSOS[name], 8, Grey()),
+        Torso(LAYOUTS[name], 8, GREY),
         RNG.integers(256, size=(3, 4, size, size), dtype=np.uint8),
     )
     params = jax.jit(torso.init)(jax.random.PRNGKey(0), pixels)["params"]
@@ -65,10 +65,11 @@ def test_the_fast_torso_has_the_plain_ones_values_and_gradients(name):
     def both(f):
         return jax.value_and_grad(lambda p: (jnp.sin(jnp.arange(8)) * f(p)).sum())
 
-    fast = schedule.compiled(lambda _, p: both(lambda p: forward(torso, p, pixels))(p))(
-        None, params
-    )
-    plain = jax.jit(both(lambda p: plain_torso(p, pixels, TORSOS[name])))(params)
+    with kernels.fast():
+        fast = jax.jit(
+            both(lambda p: forward(torso, p, pixels)), compiler_options=kernels.COMPILER_OPTIONS
+        )(params)
+    plain = jax.jit(both(lambda p: plain_torso(p, pixels, LAYOUTS[name])))(params)
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4 * np.abs(b).max() + 1e-7),
         fast,
@@ -76,15 +77,15 @@ def test_the_fast_torso_has_the_plain_ones_values_and_gradients(name):
     )
 
 
-def test_the_accelerators_convolution_is_the_same(monkeypatch):
+def test_the_accelerators_convolution_is_the_same():
     pixels, kernel = (
         RNG.integers(256, size=(2, 4, 20, 20), dtype=np.uint8),
         jnp.array(RNG.normal(size=(8, 8, 4, 3))),
     )
     results = []
     for cpu in (True, False):
-        monkeypatch.setattr(schedule, "on_cpu", lambda cpu=cpu: cpu)
-        results.append(jax.jit(lambda p, k: convolution.convolve_pixels(p, k, 4))(pixels, kernel))
+        with kernels.fast(cpu):
+            results.append(jax.jit(lambda p, k: kernels.convolve_pixels(p, k, 4))(pixels, kernel))
     np.testing.assert_allclose(*results, atol=1e-4)
 
 
@@ -93,3 +94,30 @@ def test_weights_and_biases_start_uniform_within_one_over_root_fan_in():
     for leaf in params.values():
         assert 0.099 < np.abs(leaf).max() <= 0.1
         assert np.std(leaf) == pytest.approx(0.1 / 3**0.5, rel=0.05)
+
+
+def test_a_network_has_forward_derivatives_and_needs_no_emulator(monkeypatch):
+    agent = dqn.EXPERIMENT.override("quick", frame_size=12, hidden_units=4).build()
+    monkeypatch.setattr("envpool.make_gymnasium", None)
+    network, pixels = agent.q.rule.network, RNG.integers(256, size=(2, 4, 12, 12), dtype=np.uint8)
+    params = jax.jit(network.init)(jax.random.PRNGKey(0), pixels)["params"]
+    assert params["torso"]["background"].any()
+
+    def total(p):
+        return forward(network, p, pixels).sum()
+
+    along = jax.jit(lambda p: jax.jvp(total, (p,), (p,))[1])(params)
+    assert along == pytest.approx(
+        optax.tree.vdot(jax.jit(jax.grad(total))(params), params), abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("count", [3, 8, 21])
+def test_each_row_is_routed_through_its_owners_network(fast, count):
+    x, owner = RNG.normal(size=(count, 2)).astype("f"), RNG.integers(-1, 3, size=count)
+    with kernels.fast(fast):
+        y = jax.jit(lambda o, x: kernels.routed([lambda v, k=k: k * v for k in (1, 2, 3)], o, x))(
+            owner, x
+        )
+    np.testing.assert_allclose(y, (owner[:, None] + 1) * x, rtol=1e-6)

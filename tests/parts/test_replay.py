@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dar_jax import UserError
+import dar_jax
 from dar_jax.core import Transition
-from dar_jax.parts import memory
 from dar_jax.parts.replay import ANYONE, Entry, Replay, Sample
+from dar_jax.training import capacity, evaluation
 from dar_jax.training.player import Player
-from tests.support import Dice, spec, toy
+from experiments import dqn
+from tests.support import Dice, spec, toy, trainer_for
 
 
 @pytest.mark.parametrize("owner", [ANYONE, 1])
@@ -21,15 +22,20 @@ def test_samples_are_uniform_and_are_what_the_actor_saw(num_envs, rows, owner):
     experiment = toy(
         env=Dice(), num_envs=num_envs, replay_capacity=60 * num_envs, warmup_decisions=0
     )
-    agent = experiment.build()
-    q, key = dataclasses.replace(agent.q, owners=2), jax.random.PRNGKey(0)
-    policy, ring, log = agent.policy(agent.init(key), True), q.replay.init(), []
+    trainer = trainer_for(experiment)
+    q, key = dataclasses.replace(trainer.agent.q, owners=2), jax.random.PRNGKey(0)
+    policy, ring, log = evaluation.actor(trainer.stack, trainer.policy(True)), q.replay.init(), []
+    add = jax.jit(
+        lambda ring, t, owner: q.replay.add(ring, t.observation.pixels[:, -1], q.entry(t, owner))
+    )
     for row in range(rows):
         if row % 25 == 0:  # A resume: new games, on the same ring.
-            player = Player(agent, Dice().make((4, 20), range(row, row + num_envs), True), key)
+            player = Player(
+                trainer.stack, Dice().make((4, 20), range(row, row + num_envs), True), key
+            )
         observation, decision = player.observation, player.choose(policy)
         log.append(jax.device_get(Transition(observation, decision, player.play())))
-        ring = q.remember(ring, log[-1], (observation.level + row // 4) % 2)
+        ring = add(ring, log[-1], (observation.level + row // 4) % 2)
 
     def owner_of(t, g):
         return (log[t].observation.level[g] + t // 4) % 2
@@ -43,12 +49,18 @@ def test_samples_are_uniform_and_are_what_the_actor_saw(num_envs, rows, owner):
         )
 
     def read(key):
-        row, game, found = q.replay.draw(ring, key, owner)
-        sample = Sample(ring, row, game, owner)
-        window = sample.window(3)
-        return row, game, found, sample.pixels(), window, sample.pixels(window.length)
+        batch = q.replay.sample(ring, key, 4000, owner)
+        window = batch.window(3)
+        return (
+            batch.rows,
+            batch.games,
+            batch.found,
+            batch.pixels(),
+            window,
+            batch.pixels(window.length),
+        )
 
-    drawn = jax.device_get(jax.jit(jax.vmap(read))(jax.random.split(key, 4000)))
+    drawn = jax.device_get(jax.jit(read)(key))
     places, where, counts = np.unique(
         np.stack(drawn[:2], 1), axis=0, return_index=True, return_counts=True
     )
@@ -83,13 +95,13 @@ def test_samples_are_uniform_and_are_what_the_actor_saw(num_envs, rows, owner):
 
 def test_a_ring_past_two_to_the_31_elements_is_written_in_place_and_read_right():
     replay, rng = Replay(340_000, spec(64, frame_shape=(84, 84))), np.random.default_rng(0)
-    ring = replay.init()._replace(written=jnp.int32(replay.num_rows - 3))
+    ring = jax.jit(replay.init)()._replace(written=jnp.int32(replay.num_rows - 3))
     assert ring.rows.frames.size > 2**31
     entry, frames = (
         Entry(*np.zeros((7, 64), np.int32)),
         rng.integers(256, size=(5, 64, 84, 84), dtype=np.uint8),
     )
-    insert = jax.jit(replay.insert, donate_argnums=0)
+    insert = jax.jit(replay.add, donate_argnums=0)
     # An insert that copied the ring, or even its small arrays, would need scratch space to match.
     assert (
         insert.lower(ring, frames[0], entry).compile().memory_analysis().temp_size_in_bytes
@@ -107,10 +119,19 @@ def test_a_ring_past_two_to_the_31_elements_is_written_in_place_and_read_right()
     )
 
 
-def test_a_replay_that_cannot_fit_is_refused(monkeypatch):
-    monkeypatch.setattr(memory, "device_limit", lambda: 4e9)
-    with pytest.raises(UserError, match=r"--replay_capacity=1000000 needs 7.1 GB.*at most 33\d{4}"):
-        Replay(1_000_000, spec(64, frame_shape=(84, 84))).init()
+def test_a_replay_that_cannot_fit_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr(capacity, "device_limit", lambda: 4e9)
+    with pytest.raises(
+        dar_jax.UserError, match=r"--replay_capacity=1000000 needs 7.1 GB.*at most 33\d{4}"
+    ):
+        dar_jax.train(dqn.EXPERIMENT, tmp_path / "run")
+    with pytest.raises(
+        dar_jax.UserError, match=r"--replay_capacity=200000 needs 2.8 GB for 2 runs"
+    ):
+        dar_jax.train_together(
+            [dqn.EXPERIMENT.override(replay_capacity=2e5, seed=s) for s in (0, 1)], tmp_path
+        )
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -125,4 +146,4 @@ def test_a_jobs_memory_limit_counts(tmp_path, line, file):
     (tmp_path / file).write_text("1234567\n")
     (tmp_path / "memory.max").write_text("max\n")
     (tmp_path / "own").write_text(line + "\n")
-    assert memory.host_limit(tmp_path, tmp_path / "own") == 1234567
+    assert capacity.host_limit(tmp_path, tmp_path / "own") == 1234567

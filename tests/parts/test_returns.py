@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dar_jax.core import Outcome
+from dar_jax.core import Outcome, Policy
 from dar_jax.parts import exploration, optimizers, returns
 from dar_jax.parts.repeats import RepeatSpace
 from dar_jax.settings import AgentSettings
-from tests.support import spec
+from tests.support import clock, spec
 
 
 @given(st.integers(1, 18), st.sets(st.integers(1, 200), min_size=1, max_size=5))
@@ -94,14 +94,15 @@ def test_n_step_equals_a_plain_loop():
 
 def test_ten_centred_rmsprop_updates_equal_the_lua_rule():
     """The reference sums its loss over 32 examples, and adds 0.01 inside the root."""
-    rng, optimizer = np.random.default_rng(0), optimizers.centred_rmsprop()
+    rng, optimizer = np.random.default_rng(0), optimizers.DqnOptimizer(learning_rate=0.1)
     w, g, g2 = rng.normal(size=5), 0, 0
-    fit = optimizers.start(optimizer, w.astype("f"))
+    fit = optimizer.init(w.astype("f"))
     for mean_gradient in rng.normal(size=(10, 5)) * np.logspace(-4, 0, 5):
         dw = 32 * mean_gradient
         g, g2 = 0.95 * g + 0.05 * dw, 0.95 * g2 + 0.05 * dw**2
         w = w - 0.1 * dw / np.sqrt(g2 - g**2 + 0.01)
-        fit = optimizers.descend(optimizer, fit, 0.0, mean_gradient.astype("f"), 0.1)
+        fit, metrics = optimizer.descend(fit, mean_gradient.astype("f"), clock())
+        assert metrics["grad_norm"] == pytest.approx(np.linalg.norm(mean_gradient))
     np.testing.assert_allclose(fit.params, w, atol=1e-5)
 
 
@@ -119,7 +120,11 @@ def test_ez_greedy_holds_a_random_action_for_zeta_2_ticks_in_training(training):
         first = np.full(games, t in (0, 3))
         epsilon = 1.0 if t == 0 else 1e-9
         output, hold = explorer.batch(
-            jax.random.PRNGKey(t), np.full(games, 0), hold, first, epsilon, training
+            jax.random.PRNGKey(t),
+            np.full(games, 0),
+            hold,
+            first,
+            Policy({}, epsilon, training, clock()),
         )
         chosen.append(np.asarray(output))
     held = [np.mean(chosen[t] == chosen[0]) for t in (1, 2, 3)]

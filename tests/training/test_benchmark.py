@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 import dar_jax
-from dar_jax.analysis import traces
-from dar_jax.parts import schedule
+from dar_jax.benchmarks import traces
+from dar_jax.benchmarks.timing import steady
+from dar_jax.parts import kernels
 from dar_jax.parts.networks import forward
-from dar_jax.training.benchmark import steady
-from dar_jax.training.flops import count_flops
+from dar_jax.training import stack
 from experiments import benchmark, dqn
 from tests.agents.test_on_policy import PQN
-from tests.support import toy, trained
-from tests.test_experiments import TINY
+from tests.parts.test_reuse import count_flops
+from tests.support import tiny_flags, toy, trained
 
 
 def test_the_steady_state_keeps_the_work_per_decision():
@@ -24,9 +24,13 @@ def test_the_steady_state_keeps_the_work_per_decision():
     assert experiment.agent.epsilon_after(512, True) == pytest.approx(0.1)
 
 
-@pytest.mark.parametrize("cpu", [True, False])
-def test_flops_equal_a_count_by_hand(cpu, monkeypatch):
-    monkeypatch.setattr(schedule, "on_cpu", lambda: cpu)
+@pytest.fixture(params=[True, False])
+def either_kernels(request):
+    with kernels.fast(request.param):
+        yield
+
+
+def test_flops_equal_a_count_by_hand(either_kernels):
     q, pixels = (
         dqn.EXPERIMENT.override(hidden_units=1024).build().q,
         np.zeros((32, 4, 84, 84), np.uint8),
@@ -50,8 +54,7 @@ def test_the_figures_agree_with_each_other_and_the_trace_holds_every_decision(
         json=str(tmp_path / "out.json"),
         trace=str(tmp_path / "trace"),
     )
-    flags = {k: str(v) for k, v in TINY.items() if k in dqn.EXPERIMENT.fields()}
-    benchmark.main(options, flags | {"trace_decisions": "64"})
+    benchmark.main(options, tiny_flags("dqn", trace_decisions=64, repeats="4,20"))
     results = json.loads((tmp_path / "out.json").read_text())
     assert 4 <= results["frames_per_s"] / results["decisions_per_s"] <= 20
     assert (
@@ -81,7 +84,7 @@ def test_a_training_run_traces_a_window(tmp_path):
 def test_an_accelerator_gets_frames_gives_choices_and_learns_in_one_dispatch(
     agent, per_rollout, monkeypatch
 ):
-    monkeypatch.setattr(schedule, "on_cpu", lambda: False)
+    monkeypatch.setattr(stack, "on_cpu", lambda: False)
     trainer, read, calls = trained(toy(agent, num_envs=32), 512), [], []
     kind = type(trainer.player.observation.pixels)
     # Every way of bringing an array to the host, but the buffer protocol, which a GPU lacks.
@@ -89,9 +92,9 @@ def test_an_accelerator_gets_frames_gives_choices_and_learns_in_one_dispatch(
     monkeypatch.setattr(
         kind, "_value", property(lambda self: read.append(self.shape) or value.fget(self))
     )
-    with schedule.watched(lambda method, args: calls.append((method.__name__, args))):
-        trainer.advance()
-    assert read == [(32,)] * 2 * per_rollout
-    assert [name for name, _ in calls].count("_learn") == 1
-    sent = [x for _, args in calls for x in jax.tree.leaves(args[1:]) if isinstance(x, np.ndarray)]
-    assert max(x.size for x in sent) <= 32 * 5  # Rewards and flags; stacks and the ring stay put.
+    trainer.stack.watcher = lambda jitted, args: calls.append((jitted.__name__, args))
+    trainer.advance()
+    assert [shape for shape in read if np.prod(shape) > 1] == [(32,)] * 2 * per_rollout
+    assert sum(name in ("learn", "update") for name, _ in calls) == 1
+    sent = [x for name, args in calls for x in jax.tree.leaves(args) if isinstance(x, np.ndarray)]
+    assert max(x.size for x in sent) == 32 * 2 * 12  # One frame; stacks and the ring stay put.

@@ -1,5 +1,5 @@
 import dar_jax
-from dar_jax.training import machine
+from dar_jax import machine
 from tests.support import toy
 
 

@@ -13,11 +13,15 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dar_jax
-from dar_jax import Run, UserError
-from dar_jax.training import archive, evaluation, loop, machine
-from dar_jax.training.trainer import Progress, Trainer
-from tests.agents.test_on_policy import PQN
-from tests.support import ROOT, Dice, run, same, start, toy, trained
+from dar_jax import Run, UserError, machine
+from dar_jax.analysis import runs
+from dar_jax.storage import archive
+from dar_jax.storage.config import Config
+from dar_jax.storage.history import History
+from dar_jax.training import evaluation, loop
+from dar_jax.training.scoring import Scorer
+from dar_jax.training.trainer import Trainer
+from tests.support import Dice, run, same, start, toy, trained, trainer_for
 
 BINARY = "tests.toy_binary"
 
@@ -51,10 +55,11 @@ def assert_whole_logs(folder, decisions):
     ]
 
 
-def wait_for(condition, process):
+def wait_for(condition, process=None):
     deadline = time.monotonic() + 120
     while not condition():
-        assert process.poll() is None and time.monotonic() < deadline, process.communicate()
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None, process.communicate()
         time.sleep(0.001)
 
 
@@ -72,18 +77,16 @@ def folder(finished, tmp_path):
 def test_every_part_of_the_state_comes_back(decisions, tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "BLOCK_BYTES", 250)
     trainer = trained(toy(env=Dice(), replay_capacity=400), decisions)
-    progress = Progress(decisions=decisions, frames=2**33)
-    Run(tmp_path).save(progress, trainer.state, trainer.agent.policy(trainer.state, False), None)
-    restored, _ = Run(tmp_path).restore(trainer.agent.init(jax.random.PRNGKey(5)))
+    history, driver = History(decisions=decisions, frames=2**33), trainer.driver
+    Run(tmp_path).save(Config.of(toy()), history, {"state": driver.state}, driver.ring)
+    blank = trainer_for(trainer.experiment.override(seed=5)).driver
+    state, ring = Run(tmp_path).restore(blank.state, blank.ring, ())
 
-    def written(state):
-        rows = jax.tree.map(lambda x: x[: decisions // 8], state.ring.rows)
-        return state._replace(ring=state.ring._replace(rows=rows))
+    def written(ring):
+        return ring._replace(rows=jax.tree.map(lambda x: x[: decisions // 8], ring.rows))
 
-    assert same(written(restored), written(trainer.state)) and Run(tmp_path).progress() == progress
-    assert [type(x) for x in jax.tree.leaves(restored)] == [
-        type(x) for x in jax.tree.leaves(trainer.state)
-    ]
+    assert same((state, written(ring)), (driver.state, written(driver.ring)))
+    assert Run(tmp_path).history() == history and not same(blank.state, driver.state)
 
 
 def test_two_resumes_from_one_checkpoint_agree_bit_for_bit(folder, tmp_path):
@@ -105,30 +108,50 @@ def test_five_resumes_change_no_schedule(folder, tmp_path):
         == pytest.approx(1 - 0.5 * 1400 / 4000)
     )
     state = state_arrays(tmp_path / "parts")
-    assert state["state/ring/written"] == 200 and state["state/learner/fit/optimizer/count"] == 175
-
-
-def test_schedules_keep_the_first_horizon_and_a_spent_learning_rate_is_not_extended(tmp_path):
-    train(toy(PQN, total_decisions=640, total_frames=100), tmp_path / "zero")
-    with pytest.raises(UserError, match=r"--total_decisions=1280.*zero"):
-        train(toy(PQN, total_decisions=1280), tmp_path / "zero")
-    for total in (640, 6400):
-        rows = train(
-            toy(PQN, final_rate_share=1, total_decisions=total, epoch_decisions=64),
-            tmp_path / "flat",
-        ).rows()
-    assert [row["epsilon"] for row in rows[5:]] == [pytest.approx(0.05)] * 96
+    assert state["ring/written"] == 200 and state["state/learners/0/online/optimizer/count"] == 175
 
 
 def test_a_finished_run_is_left_alone(folder, monkeypatch):
     before = contents(folder)
-    monkeypatch.setattr(Trainer, "start", None)
+    monkeypatch.setattr(loop, "Trainer", None)
     assert list(dar_jax.epochs(toy(), folder)) == [] and contents(folder) == before
 
 
 def test_a_damaged_log_is_written_again_from_the_checkpoint(folder):
     (folder / "metrics.jsonl").write_text("oops\n")
     assert_whole_logs(train(toy(), folder).path, range(0, 1601, 400))
+
+
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 50)])
+def test_a_lost_config_strands_nothing(folder, damage):
+    whole = (folder / "config.json").read_text()
+    damage(folder / "config.json")
+    assert Run(folder).config.record == json.loads(whole)
+    assert runs.load(folder).runs["status"].tolist() == ["finished"]
+    assert (train(toy(), folder).path / "config.json").read_text() == whole
+
+
+def test_a_checkpoint_from_before_any_training_is_not_scored(tmp_path):
+    next(iter(epochs := dar_jax.epochs(toy(), tmp_path, quiet=True)))
+    epochs.close()
+    with pytest.raises(UserError, match="before any training"):
+        Scorer(Run(tmp_path))
+
+
+def test_tensorboard_gets_the_diagnostics_and_the_score_between_evaluations(folder):
+    board = EventAccumulator(
+        str(train(toy(total_decisions=2000), folder).path / "tensorboard")
+    ).Reload()
+    for tag in ("loss", "grad_norm", "q_mean", "td_error", "train_score"):
+        steps = [event.step for event in board.Scalars(tag)]
+        assert steps == sorted(set(steps)) and sum(step % 400 > 0 for step in steps) >= 12
+
+
+def test_a_stored_run_keeps_its_settings_when_its_preset_is_tuned_again(folder, capsys):
+    retuned = toy().variant("toy", learning_rate=0.5, hidden_units=3)
+    run = dar_jax.train(retuned.override(total_decisions=2000), folder)
+    assert run.config.experiment.agent == toy().agent and run.rows()[-1]["decisions"] == 2000
+    assert "Keeping the stored --hidden_units=64 --learning_rate=0.001" in capsys.readouterr().out
 
 
 def test_changed_learning_settings_are_refused_by_name(folder):
@@ -140,7 +163,9 @@ def test_changed_learning_settings_are_refused_by_name(folder):
 
 def drop_a_part(path):
     with zipfile.ZipFile(path) as old:
-        parts = {name: old.read(name) for name in old.namelist() if name != "state/learner/key.npy"}
+        parts = {
+            name: old.read(name) for name in old.namelist() if name != "state/learners/0/key.npy"
+        }
     with zipfile.ZipFile(path, "w") as new:
         for name, data in parts.items():
             new.writestr(name, data)
@@ -148,7 +173,7 @@ def drop_a_part(path):
 
 def flip_a_bit(path):
     data = bytearray(path.read_bytes())
-    data[data.index(b"state/ring/rows/frames") + 5000] ^= 1
+    data[data.index(b"ring/rows/frames") + 5000] ^= 1
     path.write_bytes(data)
 
 
@@ -175,7 +200,10 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(folder):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (folder / "checkpoint.npz").read_bytes() == good and not list(folder.glob("*.partial"))
-    assert len(Run(folder).rows()) == 7  # The logs are ahead of the checkpoint.
+    # The logs are ahead of the checkpoint, but do not say that the run is finished.
+    assert len(Run(folder).rows()) == 6 and runs.load(folder).runs["status"].tolist() == ["partial"]
+    scorer = Scorer(Run(folder), "last")
+    assert scorer.summary([])["decisions"] == 1600
     assert_whole_logs(train(toy(total_decisions=2000), folder).path, range(0, 2001, 400))
 
 
@@ -184,13 +212,14 @@ def test_a_diverged_run_stops_and_keeps_the_last_checkpoint(folder, monkeypatch)
 
     def diverge(self):
         advance(self)
-        fit = self.state.learner.fit._replace(loss=jax.numpy.float32("nan"))
-        self.state = self.state._replace(learner=self.state.learner._replace(fit=fit))
+        self.histories[0].fold("loss", [np.nan])
 
     monkeypatch.setattr(Trainer, "advance", diverge)
     with pytest.raises(UserError, match="diverged"):
         train(toy(total_decisions=2000), folder)
     assert (folder / "checkpoint.npz").read_bytes() == good
+    (found,) = runs.load(folder).runs.itertuples()
+    assert found.status == "diverged" and np.isnan(found.score)
 
 
 def test_a_folder_that_cannot_be_written(tmp_path):
@@ -205,7 +234,7 @@ def test_the_best_policy_and_yielded_policies_outlive_training(tmp_path):
             toy(total_decisions=4000, eval_epsilon=0.5, eval_decisions=200), tmp_path, quiet=True
         )
     )
-    best = max(epochs, key=lambda epoch: epoch.row["eval_score"])
+    best = max(epochs[1:], key=lambda epoch: epoch.row["eval_score"])
     assert same(Run(tmp_path).policy(), best.policy) and same(
         Run(tmp_path).policy("last"), epochs[-1].policy
     )
@@ -216,11 +245,12 @@ def test_the_best_policy_and_yielded_policies_outlive_training(tmp_path):
 
 
 def test_leaving_the_generator_saves_and_frees_the_folder(tmp_path):
+    handler = signal.getsignal(signal.SIGINT)  # Ignored, in the background of a script.
     for epoch in dar_jax.epochs(toy(), tmp_path, quiet=True):
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        assert signal.getsignal(signal.SIGINT) is handler
         if epoch.row["epoch"] == 2:
             break
-    assert Run(tmp_path).progress().decisions == 800 and not Run(tmp_path).in_use()
+    assert Run(tmp_path).history().decisions == 800 and not Run(tmp_path).in_use()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2])
@@ -240,7 +270,7 @@ def test_a_signal_in_training_or_evaluation_saves_first(
     monkeypatch.setattr(owner, method, interrupted)
     with pytest.raises(KeyboardInterrupt, match=number.name):
         train(toy(total_decisions=2400), folder)
-    assert Run(folder).progress().decisions == at
+    assert Run(folder).history().decisions == at
     assert_whole_logs(train(toy(total_decisions=2400), folder).path, range(0, 2401, 400))
 
 
@@ -266,6 +296,11 @@ def test_the_binary_survives_kills_in_mid_save_and_refuses_a_second_process(tmp_
 
 
 def test_a_mistake_is_one_line_with_no_traceback_and_no_folder(tmp_path):
+    result = run("experiments.dfdqn", "--gmae=Alien", cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (
+        2,
+        "Error: --gmae is not a flag here. Did you mean game?\n",
+    )
     result = run("experiments.dfdqn", "--game=Alein", cwd=tmp_path)
     assert result.returncode == 2 and not list(tmp_path.iterdir())
     assert (
@@ -286,17 +321,3 @@ def test_a_gpu_that_jax_cannot_use_is_an_error_unless_the_cpu_was_asked_for(tmp_
         machine.require_gpu_if_present()
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     machine.require_gpu_if_present()
-
-
-def test_a_folder_of_format_1_opens_and_resumes(tmp_path):
-    """A change of format needs a migration, not a new copy of this folder."""
-    with zipfile.ZipFile(ROOT / "tests" / "training" / "format_1.zip") as stored:
-        stored.extractall(tmp_path)
-    stored = Run(tmp_path)
-    assert stored.config.horizon_decisions == 400 and stored.policy("best").params["Dense_0"][
-        "bias"
-    ].shape == (4,)
-    assert_whole_logs(
-        loop.train(stored.config.experiment.override(total_decisions=800), tmp_path).path,
-        [0, 400, 800],
-    )

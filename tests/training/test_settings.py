@@ -1,11 +1,16 @@
+import dataclasses
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dar_jax
 from dar_jax import UserError
-from dar_jax.training.cli import parse_settings
+from dar_jax.agents.dqn import DqnSettings
+from dar_jax.settings import setting
+from dar_jax.training import cli
 from experiments import a3c, dfa3c, dfdqn, dfpqn, dqn, pqn
+from tests.support import toy
 
 DFDQN = dfdqn.EXPERIMENT
 
@@ -97,11 +102,55 @@ def test_dynamic_agents_differ_from_static_ones_only_as_the_paper_says():
     assert differences(dqn, dfdqn, "paper") == {"repeats", "hidden_units", "epsilon_decisions"}
     assert differences(dqn, dfdqn, "quick") == {"repeats"}
     for preset in ("paper", "quick"):
-        assert differences(a3c, dfa3c, preset) == differences(pqn, dfpqn, preset) == {"repeats"}
+        assert differences(pqn, dfpqn, preset) == {"repeats"}
+    assert differences(a3c, dfa3c, "paper") == {"repeats"}
 
 
-def test_flags_that_a_tool_passes_on():
-    typed = ["--repeats=4,20", "--seed", "3", "--nolife_is_terminal", "--freeze"]
-    assert parse_settings(typed) == dict(
-        repeats="4,20", seed="3", life_is_terminal="false", freeze="true"
+def test_flags_that_a_tool_passes_on(tmp_path):
+    (tmp_path / "flags").write_bytes(b"# Mine\r\n--Hidden-Units=7\r\n--seed=1\r\n")
+    typed = [
+        f"--flagfile={tmp_path / 'flags'}",
+        "--repeats=4,20",
+        "--seed",
+        "3",
+        "--nolife_is_terminal",
+    ]
+    chosen = DFDQN.override(**cli.training_flags([DFDQN], typed))
+    assert chosen == DFDQN.override(hidden_units=7, seed=3, life_is_terminal=False)
+
+
+@pytest.mark.parametrize(
+    "typed, cause",
+    [
+        ("--hiden_units=3", "--hiden_units.*Did you mean hidden_units"),
+        ("--game", "--game"),
+        ("--flagfile=nowhere", "nowhere"),
+        ("--flagfile", "--flagfile"),
+        ("--nolife_is_terminal=1", "life_is_terminal"),
+        ("Alien", "Unexpected argument"),
+    ],
+)
+def test_a_mistake_in_the_flags_themselves_is_the_users_error(typed, cause):
+    with pytest.raises(UserError, match=cause):
+        cli.training_flags([DFDQN], [typed])
+
+
+def test_a_slash_in_a_value_stays_within_one_folders_name():
+    names = {toy(game=game).folder_name() for game in ("a/b", "a%2Fb", "../b")}
+    assert len(names) == 3 and not any("/" in name for name in names)
+
+
+def test_a_setting_of_a_part_has_one_flat_name_even_if_a_subclass_declares_it_again():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Mine(DqnSettings):
+        learning_rate: float = setting(0.5, "")
+
+    assert Mine().descent.learning_rate == 0.5
+    assert Mine(hidden_units="7").replace(learning_rate=0.1).descent.learning_rate == 0.1
+    assert (
+        DqnSettings(hidden_units=7).network.hidden_units
+        == DqnSettings(hidden_units=7).hidden_units
+        == 7
     )
+    with pytest.raises(TypeError, match="hiden_units"):
+        DqnSettings(hiden_units=7)

@@ -1,0 +1,165 @@
+"""Pacer: it learns every length of repeat from every tick, and pays a price for each decision.
+
+Q(s, a, k) is the value of holding action a for k ticks, and then choosing again. A tick costs
+`gamma`, and a new choice costs `decision_gamma` as well, so a short repeat must earn its price.
+"""
+
+import dataclasses
+import functools
+from typing import ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dar_jax.agents.base import Agent
+from dar_jax.agents.q_learner import Loss, QLearner, ReplaySettings, td_metrics
+from dar_jax.agents.replay_agent import ReplayAgent
+from dar_jax.core import Array, Decision, Observation, Policy, Spec, Tree
+from dar_jax.parts import kernels
+from dar_jax.parts.commitment import Commitment, next_tick, uncommitted
+from dar_jax.parts.exploration import Explorer
+from dar_jax.parts.histogram import Histogram
+from dar_jax.parts.networks import Dense, forward
+from dar_jax.parts.repeats import RepeatSpace
+from dar_jax.parts.replay import Batch, Entry
+from dar_jax.settings import setting
+
+LENGTH_GAIN = 0.3
+"""Scales the terms that depend on the length, so that all lengths start from what they share."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PacerSettings(ReplaySettings):
+    scored_by: ClassVar[str] = "last"
+    looks_every_tick: ClassVar[bool] = True
+
+    decision_gamma: float = setting(0.99, "The discount of a new choice: its price.", low=0, high=1)
+    sequence_ticks: int = setting(12, "Ticks in each of a batch's sequences.", low=1, high=256)
+    q_lambda: float = setting(0.75, "The lambda of the returns.", low=0, high=1)
+    value_bins: int = setting(
+        0, "Learn each value as a histogram of this many bins; 0 is a plain number.", low=0, high=512
+    )
+
+    def build(self, spec: Spec) -> Agent:
+        return ReplayAgent(QLearner(self, spec, Pacer(self, spec)))
+
+
+class HoldNetwork(nn.Module):
+    """A duelling head, v(s) + A(s, a) + L(s, k) + B(s, a, k), as [batch, ticks, actions, bins]."""
+
+    torso: nn.Module
+    ticks: int
+    actions: int
+    bins: int
+
+    @nn.compact
+    def __call__(self, pixels: jax.Array) -> jax.Array:
+        ticks, actions, bins = self.ticks, self.actions, self.bins or 1
+        y = Dense((1 + actions + ticks) * bins + ticks * actions)(self.torso(pixels))
+        terms, b = jnp.split(y, [-ticks * actions], axis=1)
+        v, a, k = jnp.split(terms.reshape(len(y), -1, bins), [1, 1 + actions], axis=1)
+        b, start = b.reshape(-1, ticks, actions, 1), 0.0
+        if self.bins:
+            # One number per pair tilts its histogram, which starts near a value of 0.
+            centres = Histogram(self.bins).centres
+            b, start = b * centres, -jnp.abs(centres) * 2
+        by_length = LENGTH_GAIN * (k[:, :, None] + b)
+        return start + (v + a - a.mean(1, keepdims=True))[:, None] + by_length
+
+
+class Step(NamedTuple):
+    """One tick of a sequence, and what is known of the state after it."""
+
+    entry: Entry
+    learnable: jax.Array
+    next_action: jax.Array
+    next_learnable: jax.Array
+    q_t: jax.Array  # [ticks, actions], by the target network
+    choices_t: jax.Array  # [repeats, actions], by the online network, which picks among them
+
+
+@dataclasses.dataclass(frozen=True)
+class Pacer:
+    settings: PacerSettings
+    spec: Spec
+
+    @property
+    def space(self) -> RepeatSpace:
+        return RepeatSpace(self.spec.num_actions, self.settings.repeats)
+
+    @property
+    def offered(self) -> np.ndarray:
+        """The rows of Q that a new choice may take."""
+        return np.array(self.settings.repeats) // self.spec.tick_frames - 1
+
+    @property
+    def network(self) -> HoldNetwork:
+        torso, ticks = self.settings.network.make_torso(self.spec), int(self.offered[-1]) + 1
+        return HoldNetwork(torso, ticks, self.spec.num_actions, self.settings.value_bins)
+
+    def values(self, outputs: jax.Array) -> jax.Array:
+        bins = self.settings.value_bins
+        return Histogram(bins).value(outputs) if bins else outputs[..., 0]
+
+    def greedy(self, params: Tree, pixels: Array) -> jax.Array:
+        q = self.values(forward(self.network, params, pixels)[:, self.offered])
+        return q.reshape(len(q), -1).argmax(-1)
+
+    def initial_carry(self, num_envs: int) -> Commitment:
+        return uncommitted(num_envs)
+
+    def choose(
+        self, policy: Policy, carry: Commitment, observation: Observation, key: jax.Array
+    ) -> tuple[Decision, Commitment]:
+        choosing, tick = (carry.ticks == 0) | observation.new_life, self.spec.tick_frames
+        # Only the games that are at a decision go through the network.
+        network = functools.partial(self.greedy, policy.params)
+        greedy = kernels.routed([network], jnp.where(choosing, 0, -1), observation.pixels)
+        explorer = Explorer(self.space, self.settings.explorer.exploration, tick)
+        output, hold = explorer.batch(key, greedy, carry.hold, observation.new_life, policy)
+        new = Commitment(output, self.space.repeat(output) // tick, output == greedy, hold)
+        return next_tick(self.space, tick, choosing, new, carry)
+
+    def targets(self, steps: Step) -> jax.Array:
+        """[sequence, ticks]: for each tick played, the return of holding its action for every k."""
+        s, offered = self.settings, jnp.asarray(self.offered)
+
+        def earlier(g_t: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
+            entry, _, action_t, known, q_t, choices_t = step
+            best = q_t[offered].ravel()[choices_t.argmax()]
+            played = g_t[offered[choices_t[:, action_t].argmax()]]
+            choosing = jnp.where(known, best + s.q_lambda * (played - best), best)
+            # While the game really held the action, its own return is exact.
+            holding = jnp.where(known & (action_t == entry.output), g_t, q_t[:, entry.output])
+            after = jnp.append(s.decision_gamma * choosing, holding[:-1])
+            g_tm1 = entry.reward + jnp.where(entry.terminal, 0, entry.discount * after)
+            return g_tm1, g_tm1
+
+        return jax.lax.scan(earlier, jnp.zeros(steps.q_t.shape[1]), steps, reverse=True)[1]
+
+    def losses(self, params: Tree, target: Tree, batch: Batch, key: jax.Array) -> Loss:
+        s = self.settings
+        pixels, entries, learnable = batch.sequence(s.sequence_ticks)
+
+        def outputs(params: Tree, pixels: jax.Array) -> jax.Array:
+            y = forward(self.network, params, jax.lax.collapse(pixels, 0, 2))
+            return y.reshape(*pixels.shape[:2], *y.shape[1:])
+
+        online = outputs(params, pixels)
+        steps = Step(
+            jax.tree.map(lambda x: x[:, :-1], entries),
+            learnable[:, :-1],
+            entries.output[:, 1:],
+            learnable[:, 1:].at[:, -1].set(False),
+            self.values(outputs(target, pixels[:, 1:])),
+            self.values(jax.lax.stop_gradient(online)[:, 1:, self.offered]),
+        )
+        returns = jax.vmap(self.targets)(steps)
+        taken = jax.nn.one_hot(steps.entry.output, self.spec.num_actions)[:, :, None, :, None]
+        chosen, used = (online[:, :-1] * taken).sum(3), steps.learnable[..., None]
+        returns, q_tm1 = jnp.where(used, returns, 0), self.values(chosen)
+        error = jnp.where(used, returns - q_tm1, 0)
+        losses = Histogram(s.value_bins).loss(chosen, returns) if s.value_bins else s.penalty(error)
+        return Loss(jnp.where(used, losses, 0).mean((1, 2)), td_metrics(q_tm1, error))

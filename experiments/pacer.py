@@ -1,0 +1,48 @@
+"""Pacer: it learns every length of repeat from every tick, and pays a price for each decision.
+
+python -m experiments.pacer --game=Alien
+
+`--repeats=4` and `--repeats=20` are its fixed controls.
+"""
+
+from dar_jax import Experiment
+from dar_jax.agents.pacer import PacerSettings
+from dar_jax.envs.atari import Atari
+from dar_jax.settings import RunSettings
+from dar_jax.training import cli
+
+AGENT = PacerSettings().replace(
+    repeats=(4, 8, 20),
+    discount_per="frame",
+    gamma=0.998,
+    torso="quick",
+    hidden_units=256,
+    replay_capacity=150_000,
+    warmup_decisions=4_000,
+    epsilon_decisions=30_000,
+    final_epsilon=0.01,
+    eval_epsilon=0.001,
+    batch_size=8,
+    update_period_decisions=48,
+    target_period_decisions=1_000,
+    average_copies=16,
+    loss="squared",
+    optimizer="adam",
+    learning_rate=5e-4,
+    final_rate_share=0.1,
+)
+RUN = RunSettings(
+    num_envs=32,
+    total_decisions=None,
+    total_frames=2_000_000,
+    epoch_decisions=125_000,
+    eval_decisions=1,
+    final_eval_games=32,
+    checkpoint_seconds=120,
+)
+GAME = Atari(frame_size=42, sticky_actions=0.25, stall_frames=18_000)
+
+EXPERIMENT = Experiment("pacer", AGENT, GAME, RUN, {"quick": {}}, preset="quick")
+
+if __name__ == "__main__":
+    cli.train(EXPERIMENT)
