@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from dar_jax.agents.base import Agent
@@ -31,9 +32,13 @@ PROTOCOL = (
 )
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """Made with the `paper` preset's settings. `override` gives every variation."""
+    """Made with the settings of `preset`. `override` gives every variation."""
 
     name: str
     agent: AgentSettings
@@ -47,7 +52,8 @@ class Experiment:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "paper", {**self.settings(), **self.paper})
-        object.__setattr__(self, "presets", {"paper": {}, **self.presets})
+        if self.preset not in self.presets:
+            object.__setattr__(self, "presets", {self.preset: {}, **self.presets})
 
     def groups(self) -> dict[str, Settings]:
         return {name: getattr(self, name) for name in GROUPS}
@@ -101,7 +107,8 @@ class Experiment:
     def variant(self, name: str, **values: Any) -> "Experiment":
         """A new experiment whose `paper` preset is this one with `values`."""
         changed = self.override(**values)
-        return Experiment(name, changed.agent, changed.env, changed.run, self.presets)
+        first = "paper" if "paper" in self.presets else self.preset
+        return Experiment(name, changed.agent, changed.env, changed.run, self.presets, first)
 
     def changes(self) -> dict[str, Any]:
         """The learning settings, but for the game and the seed, that differ from the preset's."""
@@ -112,10 +119,12 @@ class Experiment:
     def folder_name(self, *also: str) -> str:
         """Named by what changes learning, and by the settings in `also`."""
         values = self.changes() | {name: self.settings()[name] for name in sorted(also)}
+        if path := values.get("init_from"):  # A whole path would crowd out the rest.
+            values["init_from"] = f"{Path(path).name[:40]}-{_digest(path)[:6]}"
         changes = "".join(f"-{name}={show(value)}" for name, value in values.items())
         if len(changes.encode()) > 150:  # File systems stop at 255 bytes.
             start = changes.encode()[:130].decode(errors="ignore")
-            changes = f"{start}-{hashlib.sha256(changes.encode()).hexdigest()[:12]}"
+            changes = f"{start}-{_digest(changes)}"
         name = f"{self.name}-{self.env.game}-{self.preset}-seed{self.run.seed}{changes}"
         return re.sub(r"[/%\x00-\x1f]", lambda found: f"%{ord(found[0]):02X}", name)
 

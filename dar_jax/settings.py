@@ -7,6 +7,7 @@ still has one flat name, which is its flag, its keyword and its attribute.
 import dataclasses
 import functools
 import math
+import os
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -119,6 +120,10 @@ def _distinct_repeats(repeats: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(repeats))
 
 
+def _absolute(path: str | None) -> str | None:
+    return path and os.path.abspath(os.path.expanduser(path))
+
+
 def tick_frames(repeats: Iterable[int]) -> int:
     """The frames of one emulator call: the most, up to 4, that make up every repeat."""
     return math.gcd(BASE_FRAMES, *repeats)
@@ -165,6 +170,11 @@ class RunSettings(Settings):
     trace_decisions: int = setting(
         1024, "Decisions in that profile.", low=1, high=MAX_TRACE_DECISIONS, learning=False
     )
+    init_from: str | None = setting(None, "Start from this run's policy.", clean=_absolute)
+    tracker: str | None = setting(
+        None, "Also log to this service.", choices=("wandb", "mlflow"), learning=False
+    )
+    tracker_project: str = setting("dar_jax", "Its project or experiment.", learning=False)
     fast_kernels: bool = setting(
         True, "On CPU, use our convolutions, which lack forward-mode derivatives.", learning=False
     )

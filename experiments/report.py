@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from dar_jax import UserError
-from dar_jax.analysis import report, runs
+from dar_jax.analysis import dopamine, report, runs
 from dar_jax.envs.games import plain_name
 from dar_jax.settings import Settings, setting
 from dar_jax.training import cli
@@ -25,6 +25,9 @@ class Options(Settings):
     )
     exclude: tuple[str, ...] = setting((), "An arm to leave out. May be repeated.", repeated=True)
     games: tuple[str, ...] = setting((), "Show only these games.")
+    dopamine: str | None = setting(
+        None, "Draw Dopamine's scores: `packaged`, or its repository's folder baselines/atari/data."
+    )
 
 
 def main(options: Options) -> None:
@@ -43,7 +46,15 @@ def main(options: Options) -> None:
         results = results.select({label: name.strip() for label, _, name in parts})
     for reason in results.skipped:
         print(f"Left out {reason}", file=sys.stderr)
-    print(report.write(results, workdir / "report"))
+    published = (options.dopamine or "").lower() == "packaged" or options.dopamine or False
+    others = results.runs[~results.runs["record"].map(dopamine.same_protocol)]
+    if published and len(others):
+        print(
+            f"Dopamine is not drawn for {', '.join(others['game'].unique())}: some runs lack its "
+            "protocol of --sticky_actions=0.25 and the default game.",
+            file=sys.stderr,
+        )
+    print(report.write(results, workdir / "report", published))
 
 
 if __name__ == "__main__":

@@ -9,5 +9,5 @@ if [ ! -f "$folder/$name.py" ]; then
   exit 2
 fi
 shift
-source "$(dirname "${BASH_SOURCE[0]}")/setup.sh" ""
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh" "" "$@"
 exec "$PY" -m "experiments.$name" "$@"

@@ -1,9 +1,11 @@
-# Sourced by the other scripts. Makes .venv once, and sets ROOT and PY. Its argument is an extra, or "".
+# Sourced by the other scripts. Makes .venv once, and sets ROOT and PY. Its arguments are an extra or "",
+# and then the user's flags.
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 PY=$ROOT/.venv/bin/python
 
 wanted=$1
-if nvidia-smi -L >/dev/null 2>&1; then wanted=${wanted:+$wanted,}cuda; fi
+# A login node has no GPU, but the jobs that it sends to one use the same environment.
+if nvidia-smi -L >/dev/null 2>&1 || [[ " ${*:2} " =~ \ --slurm[_-]gpu(s[=\ ]1|[_-]type) ]]; then wanted=${wanted:+$wanted,}cuda; fi
 # The stamp is written last, so an interrupted install is tried again.
 stamp=$ROOT/.venv/installed-$(cksum <"$ROOT/setup.cfg" | cut -d' ' -f1)-$wanted
 

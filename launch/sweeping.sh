@@ -8,7 +8,7 @@ for flag in "$@"; do
     --workdir=*) WORKDIR=${flag#*=} ;;
   esac
 done
-source "$(dirname "${BASH_SOURCE[0]}")/setup.sh" ""
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh" "" "$@"
 
 # The first argument is the script's games, which the user's --games replaces.
 sweep() {

@@ -139,6 +139,13 @@ class A3c(RolloutAgent):
         logits, value = jax.tree.map(lambda x: x[:, 0], outputs)
         return logits, Seen(value, layers), memory
 
+    def appraise(self, policy: Policy, carry: Memory, observation: Observation) -> jax.Array:
+        def chances(logits: tuple[jax.Array, ...]) -> jax.Array:
+            each = jax.vmap(self.heads.log_prob_and_entropy, (None, 0, None))
+            return jnp.exp(each(logits, jnp.arange(self.space.size), policy.clock.progress)[0])
+
+        return jax.vmap(chances)(self._look(policy.params, carry, observation)[0])
+
     def act(
         self, policy: Policy, carry: Memory, observation: Observation, key: jax.Array
     ) -> tuple[Decision[Seen], Memory]:

@@ -29,6 +29,10 @@ class Agent(abc.ABC):
         self, policy: Policy, carry: Tree, observation: Observation, key: jax.Array
     ) -> tuple[Decision, Tree]: ...
 
+    def appraise(self, policy: Policy, carry: Tree, observation: Observation) -> jax.Array:
+        """[games, outputs]: the value or the probability of every choice that `act` could make."""
+        raise NotImplementedError(f"{type(self).__name__} does not appraise its choices.")
+
     def adapt(self, state: Tree, clock: Clock, epoch: int, play: Play) -> Tree:
         """Runs after each epoch, on the host, where it may play games and use NumPy."""
         return state

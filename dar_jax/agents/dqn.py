@@ -59,7 +59,7 @@ class Dqn:
     def choose(
         self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
     ) -> tuple[Decision, Hold]:
-        greedy = self.greedy(policy.params, observation.pixels)
+        greedy = forward(self.network, policy.params, observation.pixels).argmax(-1)
         return self.explore(greedy, policy, carry, observation.new_life, key)
 
     def explore(
@@ -68,9 +68,6 @@ class Dqn:
         explorer = Explorer(self.space, self.settings.explorer.exploration, self.spec.tick_frames)
         output, carry = explorer.batch(key, greedy, carry, new_life, policy)
         return self.space.decision(output, Kept(output, jnp.zeros_like(output))), carry
-
-    def greedy(self, params: Tree, pixels: Array) -> jax.Array:
-        return forward(self.network, params, pixels).argmax(-1)
 
     def value(self, params: Tree, pixels: Array) -> jax.Array:
         return forward(self.network, params, pixels).max(-1)

@@ -29,6 +29,7 @@ from dar_jax.core import (
 )
 from dar_jax.parts import kernels
 from dar_jax.parts.exploration import Hold, make_policy, with_epsilon
+from dar_jax.parts.networks import forward
 from dar_jax.parts.replay import Batch, Entry, Kept, Window
 from dar_jax.settings import setting
 
@@ -133,12 +134,19 @@ class Ensemble(OffPolicyAgent):
         by_name = {str(m): each for m, each in enumerate(params)}
         return make_policy({"members": by_name}, epsilon, training, clock)
 
+    def _values(self, policy: Policy, owner: jax.Array, observation: Observation) -> jax.Array:
+        members, values = policy.params["members"], functools.partial(forward, self.rule.network)
+        each = [functools.partial(values, members[str(m)]) for m in range(len(members))]
+        return kernels.routed(each, owner, observation.pixels)
+
+    def appraise(self, policy: Policy, carry: Hold, observation: Observation) -> jax.Array:
+        return self._values(policy, self.route(policy, observation), observation)
+
     def act(
         self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
     ) -> tuple[Decision[Owned], Hold]:
-        owner, members = self.route(policy, observation), policy.params["members"]
-        each = [functools.partial(self.rule.greedy, members[str(m)]) for m in range(len(members))]
-        greedy = kernels.routed(each, owner, observation.pixels)
+        owner = self.route(policy, observation)
+        greedy = self._values(policy, owner, observation).argmax(-1)
         by_game = policy._replace(epsilon=jnp.asarray(policy.epsilon)[owner])
         decision, carry = self.rule.explore(greedy, by_game, carry, observation.new_life, key)
         return Decision(*decision[:3], Owned(decision.extras, owner)), carry

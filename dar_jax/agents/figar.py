@@ -44,4 +44,5 @@ class FactoredHeads:
         log_pi_a, entropy_a = categorical(logits[0], self.space.action(output))
         log_pi_x, entropy_x = categorical(logits[1], self.space.repeat_index(output))
         free = progress >= self.fixed_until
-        return log_pi_a + free * log_pi_x, entropy_a + free * entropy_x
+        fixed = jnp.log(self.space.repeat_index(output) == 0)
+        return log_pi_a + jnp.where(free, log_pi_x, fixed), entropy_a + free * entropy_x

@@ -55,6 +55,9 @@ class Interruptible:
         """One state's values of its new choices, in DFDQN's order."""
         return q[np.array(self.settings.repeats) // self.spec.tick_frames - 1].ravel()
 
+    def choice_values(self, params: Tree, pixels: Array) -> jax.Array:
+        return jax.vmap(self.choices)(self.values(params, pixels))
+
     def restart(self, q: jax.Array) -> jax.Array:
         """The value of breaking off, on the scale of going on: a new decision may cost a gamma."""
         per_decision = self.settings.discount_per == "decision"

@@ -39,7 +39,7 @@ class PacerSettings(ReplaySettings):
     sequence_ticks: int = setting(12, "Ticks in each of a batch's sequences.", low=1, high=256)
     q_lambda: float = setting(0.75, "The lambda of the returns.", low=0, high=1)
     value_bins: int = setting(
-        0, "Learn each value as a histogram of this many bins; 0 is a plain number.", low=0, high=512
+        0, "Learn each value as a histogram of this many bins; 0 is off.", low=0, high=512
     )
 
     def build(self, spec: Spec) -> Agent:
@@ -103,9 +103,9 @@ class Pacer:
         bins = self.settings.value_bins
         return Histogram(bins).value(outputs) if bins else outputs[..., 0]
 
-    def greedy(self, params: Tree, pixels: Array) -> jax.Array:
+    def choice_values(self, params: Tree, pixels: Array) -> jax.Array:
         q = self.values(forward(self.network, params, pixels)[:, self.offered])
-        return q.reshape(len(q), -1).argmax(-1)
+        return q.reshape(len(q), -1)
 
     def initial_carry(self, num_envs: int) -> Commitment:
         return uncommitted(num_envs)
@@ -115,8 +115,10 @@ class Pacer:
     ) -> tuple[Decision, Commitment]:
         choosing, tick = (carry.ticks == 0) | observation.new_life, self.spec.tick_frames
         # Only the games that are at a decision go through the network.
-        network = functools.partial(self.greedy, policy.params)
-        greedy = kernels.routed([network], jnp.where(choosing, 0, -1), observation.pixels)
+        network = functools.partial(self.choice_values, policy.params)
+        greedy = kernels.routed([network], jnp.where(choosing, 0, -1), observation.pixels).argmax(
+            -1
+        )
         explorer = Explorer(self.space, self.settings.explorer.exploration, tick)
         output, hold = explorer.batch(key, greedy, carry.hold, observation.new_life, policy)
         new = Commitment(output, self.space.repeat(output) // tick, output == greedy, hold)

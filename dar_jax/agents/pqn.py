@@ -91,11 +91,14 @@ class Pqn(RolloutAgent):
         params = state.online.params if training else state.average
         return make_policy(params, epsilon, training, clock)
 
+    def appraise(self, policy: Policy, carry: Hold, observation: Observation) -> jax.Array:
+        return forward(self.network, policy.params, observation.pixels)
+
     def act(
         self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
     ) -> tuple[Decision[jax.Array], Hold]:
         """The decision's `extras` is the value of its state."""
-        q = forward(self.network, policy.params, observation.pixels)
+        q = self.appraise(policy, carry, observation)
         explorer = Explorer(self.space, self.settings.explorer.exploration, self.spec.tick_frames)
         output, carry = explorer.batch(key, q.argmax(-1), carry, observation.new_life, policy)
         return self.space.decision(output, q.max(-1)), carry

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from dar_jax.agents.base import Agent
 from dar_jax.agents.q_learner import Learner, QLearner
 from dar_jax.core import Array, Clock, Decision, Metrics, Observation, Policy, Transition, Tree
 from dar_jax.parts.exploration import make_policy
+from dar_jax.parts.networks import forward
 from dar_jax.parts.replay import ANYONE, Entry
 
 
@@ -64,6 +66,13 @@ class ReplayAgent(OffPolicyAgent):
         self, policy: Policy, carry: Tree, observation: Observation, key: jax.Array
     ) -> tuple[Decision, Tree]:
         return self.q.rule.choose(policy, carry, observation, key)
+
+    def appraise(self, policy: Policy, carry: Tree, observation: Observation) -> jax.Array:
+        """A rule whose network has other outputs than its choices gives `choice_values`."""
+        values = getattr(
+            self.q.rule, "choice_values", functools.partial(forward, self.q.rule.network)
+        )
+        return values(policy.params, observation.pixels)
 
     def duties(self, state: State, clock: Clock) -> Duties:
         """The decisions now being played count too. One is whole only with the row after it."""

@@ -52,6 +52,9 @@ class Temporl:
         q = forward(self.network, params, pixels).reshape(len(pixels), -1, self.spec.num_actions)
         return q[:, 0], q[:, 1:]
 
+    def choice_values(self, params: Tree, pixels: Array) -> jax.Array:
+        return self.values(params, pixels)[1].reshape(len(pixels), -1)
+
     def initial_carry(self, num_envs: int) -> Commitment:
         return uncommitted(num_envs)
 

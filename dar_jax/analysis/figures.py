@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dar_jax.analysis import statistics
+from dar_jax.analysis import dopamine, statistics
 from dar_jax.analysis.runs import Results
 from dar_jax.envs.games import action_names
 
@@ -111,8 +111,32 @@ def _score_column(results: Results, runs: pd.DataFrame) -> str:
     return "eval_score" if epochs["eval_score"].notna().any() else "train_score"
 
 
-def learning_curves(results: Results, game: str) -> Figure:
-    """Scores over decisions, frames and time; training scores if nothing was evaluated."""
+def _published(axes: Axes, runs: pd.DataFrame, source: bool | str) -> list[dict[str, Any]]:
+    """Draws Dopamine's scores, as far as the runs' frames, or else its first."""
+    if not source or not runs["record"].map(dopamine.same_protocol).all():
+        return []
+    scores, styles = dopamine.scores(runs["game"].iloc[0], None if source is True else source), []
+    for marker, (agent, own) in zip(itertools.cycle("s^Dvx"), scores.groupby("agent")):
+        own = own[own["frames"] <= max(runs["frames"].max(), own["frames"].min())]
+        line = "" if source is True else ":"  # The packaged points are too far apart to join.
+        styles.append(
+            dict(
+                color="0.3",
+                marker=marker,
+                markersize=4,
+                linestyle=line,
+                label=f"{agent}: {dopamine.CREDIT}",
+            )
+        )
+        axes.plot(own["frames"], own["score"], **styles[-1])
+    return styles
+
+
+def learning_curves(results: Results, game: str, published: bool | str = False) -> Figure:
+    """Scores over decisions, frames and time; training scores if nothing was evaluated.
+
+    `published` adds Dopamine's scores to runs of its protocol: ours, or those in a folder.
+    """
     runs = results.runs[results.runs["game"] == game]
     y, lines = _score_column(results, runs), list(_lines(results, runs))
     figure, (row,) = new_figure(game, 1, 3, len(lines), sharey=True)
@@ -124,7 +148,7 @@ def learning_curves(results: Results, game: str) -> Figure:
         axes.locator_params(axis="x", nbins=5)
         axes.ticklabel_format(axis="x", scilimits=(-2, 4))
     row[0].set_ylabel(SCORES[y])
-    add_legend(figure, [style for _, _, style in lines])
+    add_legend(figure, [style for _, _, style in lines] + _published(row[1], runs, published))
     return figure
 
 
@@ -164,7 +188,11 @@ def repeat_shares(results: Results, game: str, most: int = 4) -> Figure | None:
         counts = np.sum(
             [runs.loc[runs["run"] == c["run"].iloc[0], "choice_counts"].iloc[0] for c in curves], 0
         )
-        counts, names = counts / counts.sum(), action_names(game) or range(counts.shape[1])
+        counts, names = (
+            counts / counts.sum(),
+            action_names(game, first.record.get("full_action_space", False))
+            or range(counts.shape[1]),
+        )
         for i, (repeat, colour) in enumerate(zip(repeats, colours, strict=True)):
             each = [
                 pd.DataFrame({"x": c["frames"], "y": s[:, i]})

@@ -27,14 +27,14 @@ p { color: #555; } nav a { margin-right: 1em; }
 """
 
 
-def _figures(results: Results) -> Iterator[tuple[str, str, Figure | None]]:
+def _figures(results: Results, published: bool | str) -> Iterator[tuple[str, str, Figure | None]]:
     """The section, the file's name and the figure."""
     runs = results.runs
     games = sorted(results.epochs["game"].unique())
     for index, cohort in enumerate(cohorts(runs), 1):
         yield "Across games", f"across-games-{index}", aggregates.across_games(results, cohort)
     for game in games:
-        yield "Learning curves", f"curves-{game}", figures.learning_curves(results, game)
+        yield "Learning curves", f"curves-{game}", figures.learning_curves(results, game, published)
     for game in games:
         yield "Repeats", f"repeats-{game}", figures.repeat_shares(results, game)
     for experiment, number in SECOND_PAPER.items():
@@ -55,7 +55,7 @@ def _write(path: Path, content: str | bytes) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
-def write(results: Results, folder: Path) -> Path:
+def write(results: Results, folder: Path, published: bool | str = False) -> Path:
     """Writes the report into `folder`, and returns its page."""
     with archive.writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -68,7 +68,7 @@ def write(results: Results, folder: Path) -> Path:
         "<p>The mean over seeds, with its 95% bootstrap interval. Unfinished runs are dashed. "
         "Agents that look at every tick are compared by frames and time only.</p>"
     )
-    for section, name, figure in _figures(results):
+    for section, name, figure in _figures(results, published):
         if figure is not None:
             name, png = re.sub(r"[^\w-]", "_", name), figures.render(figure, "png")
             _write(folder / f"{name}.png", png)

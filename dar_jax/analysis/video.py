@@ -104,8 +104,14 @@ def film(scorer: Scorer, path: Path, epsilon: float | None = None) -> float:
     if not isinstance(game := experiment.env, Atari):
         raise UserError(f"--video: only Atari can be filmed, and this run played {game.game}.")
     origin, repeats = (experiment.run.seed, seeds.Use.FINAL_TEST, 1), experiment.agent.repeats
-    camera, names = _Camera(game, seeds.game_seeds(*origin, 1)[0]), action_names(game.game)
-    env = Watched(RepeatEnv(camera, repeats, False), game.stall_frames)
+    camera, names = (
+        _Camera(game, seeds.game_seeds(*origin, 1)[0]),
+        action_names(game.game, game.full_action_space),
+    )
+    games = evaluation.forced(
+        experiment, scorer.force_repeat, lambda x: RepeatEnv(camera, x, False)
+    )
+    env = Watched(games, game.stall_frames)
     player, act = (
         Player(stack, env, seeds.key(*origin)),
         evaluation.actor(stack, scorer.policy(epsilon)),
@@ -113,12 +119,14 @@ def film(scorer: Scorer, path: Path, epsilon: float | None = None) -> float:
     score, frames, ended, report = 0.0, 0, False, Ticker("Filming", sys.stderr)
     with _encoder(Path(path)) as encoder:
         while not ended:
-            if (output := int(player.choose(act).output[0])) >= 0:
+            due, output = player.observation.new_life[0], int(player.choose(act).output[0])
+            if due if scorer.force_repeat else output >= 0:
                 (index, action), run = divmod(output, len(names)), 0
+                repeat = scorer.force_repeat or repeats[index]
             outcome = player.play()
             for screen in camera.screens:
                 run, frames = run + 1, frames + 1
-                encoder.write(picture(screen, names[action], repeats[index], run, repeats).data)
+                encoder.write(picture(screen, names[action], repeat, run, (*repeats, repeat)).data)
             camera.screens.clear()
             score, ended = score + float(outcome.rewards.sum()), bool(player.observation.first[0])
             report(f"{frames / FRAMES_PER_SECOND:,.0f} s of play, score {score:,.0f}")

@@ -9,9 +9,10 @@ from typing import Any
 import joblib
 import numpy as np
 
-from dar_jax.core import BASE_FRAMES
-from dar_jax.envs.games import canonical_game
+from dar_jax.core import BASE_FRAMES, UserError
+from dar_jax.envs import games
 from dar_jax.envs.repeat import RepeatEnv, Tick
+from dar_jax.parsing import show
 from dar_jax.settings import EnvSettings, setting, tick_frames
 
 NATIVE_SHAPE = (210, 160)
@@ -36,21 +37,44 @@ TALL_GAMES = {"Carnival": 214, "Pooyan": 220, "JourneyEscape": 230} | dict.fromk
 """The rows of each screen that is taller than what EnvPool reads."""
 
 
+def _at_least_one(frames: int) -> int:
+    if frames < 1:  # With none, EnvPool crashes.
+        raise ValueError(
+            "EnvPool always idles for a frame; use 1, which makes every start the same."
+        )
+    return frames
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Atari(EnvSettings):
     """The game and the protocol that it is played under. The defaults are DQN's."""
 
-    game: str = setting("Seaquest", "Any EnvPool Atari game.", clean=canonical_game)
+    game: str = setting("Seaquest", "Any EnvPool Atari game.", clean=games.canonical_game)
     sticky_actions: float = setting(
         0.0, "The chance, at each frame, that the previous button stays down.", low=0, high=1
     )
     max_noop_frames: int = setting(
-        30, "A game starts with 1 to this many idle frames.", low=1, high=1000
+        30, "A game starts with 1 to this many idle frames.", high=1000, clean=_at_least_one
     )
     max_episode_frames: int = setting(
         108_000, "The time limit of a game, rounded up to a multiple of 4.", low=1, high=2**30
     )
     frame_size: int = setting(84, "Height and width of a frame.", low=8, high=160)
+    mode: int | None = setting(None, "ALE's game mode; by default, the game's first.", low=0)
+    difficulty: int | None = setting(None, "ALE's difficulty; by default, the game's first.", low=0)
+    full_action_space: bool = setting(False, "All 18 actions, in place of the game's minimal set.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # EnvPool aborts the process on a value that the game lacks.
+        for name, offers in (
+            ("mode", "getAvailableModes"),
+            ("difficulty", "getAvailableDifficulties"),
+        ):
+            if (value := getattr(self, name)) is not None:
+                offered = getattr(games.console(self.game), offers)()
+                if value not in offered:
+                    raise UserError(f"--{name}={value}: {self.game} has only {show(offered)}.")
 
     def caveats(self) -> list[str]:
         text = (
@@ -60,7 +84,7 @@ class Atari(EnvSettings):
         return [text.format(NATIVE_SHAPE[0], self.game, rows)] if rows else []
 
     def shapes(self) -> tuple[int, tuple[int, int]]:
-        return _num_actions(self.game), (self.frame_size, self.frame_size)
+        return _num_actions(self.game, self.full_action_space), (self.frame_size, self.frame_size)
 
     def emulator(self, tick: int, seeds: Sequence[int]) -> "AtariEmulator":
         # EnvPool pools only within a tick, and pooling must come before resizing.
@@ -72,10 +96,10 @@ class Atari(EnvSettings):
 
 
 @functools.cache
-def _num_actions(game: str) -> int:
+def _num_actions(game: str, full: bool) -> int:
     import envpool
 
-    return int(envpool.make_spec(f"{game}-v5").gymnasium_action_space.n)
+    return int(envpool.make_spec(f"{game}-v5", full_action_space=full).gymnasium_action_space.n)
 
 
 class AtariEmulator:
@@ -102,6 +126,9 @@ class AtariEmulator:
             max_episode_steps=math.ceil(settings.max_episode_frames / BASE_FRAMES)
             * BASE_FRAMES
             // tick,
+            mode=-1 if settings.mode is None else settings.mode,
+            difficulty=-1 if settings.difficulty is None else settings.difficulty,
+            full_action_space=settings.full_action_space,
             render_mode="rgb_array",
             **{"img_height": self.size, "img_width": self.size, **options},
         )

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import re
+from typing import Any
 
 
 def plain_name(name: str) -> str:
@@ -32,16 +33,22 @@ def canonical_game(name: str) -> str:
     raise ValueError(f"no such Atari game. {hint}")
 
 
-@functools.cache
-def action_names(game: str) -> tuple[str, ...]:
-    """The game's minimal action set, which EnvPool does not name; () if it is not Atari."""
+@functools.lru_cache(8)
+def console(game: str) -> Any:
+    """ALE's own interface to the game, which tells what EnvPool does not."""
     import ale_py
     from envpool.atari.registration import atari_game_list, atari_rom_path
 
-    roms = [rom for rom in atari_game_list if plain_name(rom) == plain_name(game)]
-    if not roms:
-        return ()
+    rom = next(rom for rom in atari_game_list if plain_name(rom) == plain_name(game))
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     ale = ale_py.ALEInterface()
-    ale.loadROM(f"{atari_rom_path}/{roms[0]}.bin")
-    return tuple(action.name for action in ale.getMinimalActionSet())
+    ale.loadROM(f"{atari_rom_path}/{rom}.bin")
+    return ale
+
+
+def action_names(game: str, full: bool = False) -> tuple[str, ...]:
+    """() if the game is not Atari."""
+    if plain_name(game) not in known_games():
+        return ()
+    actions = console(game).getLegalActionSet() if full else console(game).getMinimalActionSet()
+    return tuple(action.name for action in actions)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import uuid
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +17,7 @@ from dar_jax.storage.history import History
 FILE = "config.json"
 NOT_SETTINGS = (
     *("format_version", "changes", "protocol", "classes", "earlier_budgets", "diverged_at"),
-    *("commit", "modified", "package_hash", "own_code", "code_changes"),
+    *("commit", "modified", "package_hash", "own_code", "code_changes", "run_id"),
     *("device", "processor", "cpus", "runs_at_once", "versions"),
 )
 
@@ -51,6 +52,7 @@ class Config:
                 "classes": classes,
                 "earlier_budgets": [],
                 "code_changes": [],
+                "run_id": uuid.uuid4().hex,
                 **provenance.describe(experiment),
             }
         )
@@ -144,6 +146,7 @@ class Config:
         new = new.updated(
             changes=record["changes"], earlier_budgets=earlier, code_changes=code_changes
         )
+        new = new.updated(run_id=record.get("run_id", new.record["run_id"]))
         return Resumed(new, experiment, notices)
 
 

@@ -1,13 +1,14 @@
 """`metrics.jsonl`, and its mirror for TensorBoard, which also gets samples between the rows."""
 
 import json
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from dar_jax.core import Metrics, UserError
-from dar_jax.storage import archive
+from dar_jax.storage import archive, trackers
 
 FILE = "metrics.jsonl"
 _NOT_CURVES = ("eval_scores", "choice_counts", "final_scores", "final_choice_counts", "unix_time")
@@ -52,6 +53,7 @@ class Logs:
     def __init__(self, folder: Path, rows: Sequence[Metrics], samples: Sequence[Metrics]):
         from tensorboardX.record_writer import RecordWriter
 
+        self._tracker: trackers.Tracker | None = None
         self._path, self._board = folder / FILE, folder.absolute() / "tensorboard"
         with archive.replacing(self._path) as file:
             file.writelines(map(_line, rows))
@@ -65,12 +67,19 @@ class Logs:
         for row in sorted([*rows, *samples], key=lambda row: row["decisions"]):
             self.mirror(row)
 
+    def track(self, record: dict[str, Any]) -> None:
+        """From now on, also mirrors to the tracker that the run's settings name."""
+        if record["tracker"]:
+            self._tracker = trackers.start(self._path.parent, record)
+
     def append(self, row: Metrics) -> None:
         with archive.writing(self._path), self._path.open("ab") as file:
             file.write(_line(row))
         self.mirror(row)
 
-    def close(self) -> None:
+    def close(self, finished: bool = True) -> None:
+        if self._tracker:
+            self._tracker.close(finished)
         with archive.writing(self._board):
             self._events.close()
 
@@ -78,9 +87,14 @@ class Logs:
         from tensorboardX.proto.event_pb2 import Event  # type: ignore[attr-defined,unused-ignore]
 
         event = Event(wall_time=row["unix_time"], step=row["decisions"])
-        for key in row.keys() - _NOT_CURVES:
-            for tag, value in _scalars(key, row[key]):
-                event.summary.value.add(tag=tag, simple_value=value)
+        values = {k: v for key in row.keys() - _NOT_CURVES for k, v in _scalars(key, row[key])}
+        for tag, value in values.items():
+            event.summary.value.add(tag=tag, simple_value=value)
+        if self._tracker:
+            try:
+                self._tracker.log(values, row["decisions"], row["unix_time"])
+            except Exception as error:  # An outage must not cost the run its training.
+                print(f"The tracker missed a row, which the folder has: {error}", file=sys.stderr)
         with archive.writing(self._board):
             self._events.write(event.SerializeToString())
             self._events.flush()

@@ -15,7 +15,7 @@ from dar_jax.core import UserError
 from dar_jax.experiment import Experiment
 from dar_jax.parsing import show
 from dar_jax.settings import share_spent
-from dar_jax.storage import archive
+from dar_jax.storage import archive, trackers
 from dar_jax.storage.folder import Run
 
 MAX_RUNS = 10_000
@@ -91,6 +91,7 @@ def plan(
                 f"{experiment.name!r}; give each its own name."
             )
         experiment.check()
+        trackers.require(experiment.run.tracker)
         if (run := Run(job.folder)).has_checkpoint():
             with contextlib.suppress(archive.Damaged):  # That run will fail, and stop no other.
                 if stored := run.stored_config():

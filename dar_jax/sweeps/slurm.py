@@ -117,7 +117,7 @@ def require() -> None:
 
 
 def _queue() -> dict[str, str] | None:
-    """This user's unfinished jobs, in hidden partitions too, or None if the controller did not answer."""
+    """This user's unfinished jobs, in hidden partitions too; None if there was no answer."""
     listing = subprocess.run(
         ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i %T"],
         capture_output=True,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from dar_jax.core import UserError
 from dar_jax.experiment import Experiment
 from dar_jax.settings import Settings, setting
 from dar_jax.storage import archive
-from dar_jax.training import flags, loop, signals
+from dar_jax.training import flags, help, loop, signals
 
 Options = TypeVar("Options", bound=Settings)
 
@@ -81,6 +82,11 @@ def training_flags(experiments: Sequence[Experiment], arguments: Sequence[str]) 
 def train(experiment: Experiment) -> NoReturn:
     """Runs a training binary."""
 
+    def explain() -> None:
+        typed = re.findall(r"--preset[= ](\S+)", " ".join(sys.argv))
+        doc = sys.modules["__main__"].__doc__ or experiment.name
+        print(help.text(experiment.override(typed[-1] if typed else None), Launch(), doc))
+
     def main(arguments: list[str]) -> None:
         flags.refuse(arguments)
         launch = Launch(**flags.given(FLAGS, Launch().fields(), lists_add_up=True))
@@ -93,6 +99,8 @@ def train(experiment: Experiment) -> NoReturn:
             seeds = dict.fromkeys(launch.seeds)
             loop.train_together([chosen.override(seed=seed) for seed in seeds], launch.workdir)
 
+    if {"--help", "--helpshort", "-h", "-help"} & set(sys.argv):
+        sys.exit(guarded(explain))
     flags.define(FLAGS, Launch().fields(), Launch(preset=experiment.preset).values(), sys.argv[0])
     flags.define(FLAGS, experiment.fields(), experiment.settings(), sys.argv[0])
     _run(main)

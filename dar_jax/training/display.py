@@ -71,9 +71,7 @@ class Display:
         }
         title = f"{experiment.name} ({experiment.preset}) on {experiment.env.game}"
         budget = describe_budget(experiment.run.limits())
-        self.say(
-            f"{title} for {budget}, in {folder}"
-        )
+        self.say(f"{title} for {budget}, in {folder}")
         self.say("Protocol: " + " ".join(f"{name}={show(value)}" for name, value in shown.items()))
         if self._history.decisions:
             self.say(f"Resuming at {self._history.decisions:,} decisions.")

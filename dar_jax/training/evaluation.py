@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from dar_jax.agents.base import Agent
-from dar_jax.core import Array, Decision, Env, Game, Metrics, Policy, Probe, Tree
+from dar_jax.core import Array, Decision, Env, Game, Metrics, Policy, Probe, Tree, UserError
+from dar_jax.envs.forced import Forced
 from dar_jax.envs.watch import Watched
 from dar_jax.experiment import Experiment
 from dar_jax.training import seeds, signals
@@ -22,6 +23,10 @@ DECISIONS_PER_GAME = 500
 
 def _play(agent: Agent, *inputs: Any) -> tuple[Decision, Tree]:
     return agent.act(*inputs)
+
+
+def _appraise(agent: Agent, *inputs: Any) -> jax.Array:
+    return agent.appraise(*inputs)
 
 
 def _probe(_: Agent, probe: Probe, *inputs: Any) -> Tree:
@@ -53,11 +58,21 @@ class Evaluator:
         return Watched(self._make_env(), self._stall_frames)
 
     def play(
-        self, policy: Policy, *, games: int = 0, decisions: int = 0, probe: Probe | None = None
+        self,
+        policy: Policy,
+        *,
+        games: int = 0,
+        decisions: int = 0,
+        probe: Probe | None = None,
+        appraise: bool = False,
     ) -> list[Game]:
-        """Starts `games` games, or starts them until `decisions` are made. All of them finish."""
+        """Starts `games` games, or starts them until `decisions` are made. All of them finish.
+
+        Each game's `probed` has what `probe` returned, or with `appraise`, the agent's appraisals.
+        """
         self._key, key = jax.random.split(self._key)
-        env, act = self.env, actor(self.stack, policy)
+        env, policy = self.env, jax.device_put(policy)
+        act = actor(self.stack, policy)
         player, tap = Player(self.stack, env, key), probe and jax.tree_util.Partial(probe)
         started, made, records = min(games or self._budget_batch, env.num_envs), 0, []
         # The game in each row; -1 for none.
@@ -66,8 +81,11 @@ class Evaluator:
         while (number >= 0).any() or not self._compiled:
             signals.check()
             live, observation, seen = number >= 0, player.observation, env.screens[player.ids]
+            probed = (
+                self.stack.call(_appraise, policy, player.carry, observation) if appraise else ()
+            )
             decision = player.choose(act)
-            probed = self.stack.call(_probe, tap, observation, decision) if tap else ()
+            probed = self.stack.call(_probe, tap, observation, decision) if tap else probed
             outcome = player.play(live)
             facts = outcome.rewards.sum(-1), outcome.frames, outcome.life_lost, observation.level
             step = Game(decision.output, *facts, seen, env.stalled[player.ids], probed)  # type: ignore[arg-type]
@@ -97,8 +115,25 @@ def _batch(games: int) -> int:
     return min(1 << (max(games, SMALLEST_BATCH) - 1).bit_length(), LARGEST_BATCH)
 
 
+def forced(experiment: Experiment, repeat: int | None, make: Callable[[Sequence[int]], Env]) -> Env:
+    """The games of `make(repeats)`, which run every action for `repeat` frames if it is given."""
+    agent = experiment.agent
+    if repeat is None:
+        return make(agent.env_repeats)
+    span = agent.env_repeats[0] if agent.looks_every_tick else repeat
+    if repeat % span:
+        raise UserError(
+            f"--force_repeat={repeat}: this agent's tick is {span}; use a multiple of it."
+        )
+    return Forced(make((span,)), repeat, span)
+
+
 def make_evaluator(
-    experiment: Experiment, use: seeds.Use, decisions: int = 0, games: int = 0
+    experiment: Experiment,
+    use: seeds.Use,
+    decisions: int = 0,
+    games: int = 0,
+    force_repeat: int | None = None,
 ) -> Evaluator:
     """An evaluator with enough emulators for the experiment's budgets, or for `games` games."""
     run, env = experiment.run, experiment.env
@@ -108,7 +143,9 @@ def make_evaluator(
     game_seeds = seeds.game_seeds(run.seed, use, decisions, count)
     return Evaluator(
         Stack([experiment.agent], experiment.spec(to_train=False), run.fast_kernels),
-        functools.partial(env.make, experiment.agent.env_repeats, game_seeds, False),
+        lambda: forced(
+            experiment, force_repeat, lambda repeats: env.make(repeats, game_seeds, False)
+        ),
         seeds.key(run.seed, use, decisions),
         budget_batch,
         env.stall_frames,

@@ -11,11 +11,11 @@ from dar_jax import machine
 from dar_jax.core import UserError
 from dar_jax.experiment import Experiment
 from dar_jax.parsing import show
-from dar_jax.storage import logs
+from dar_jax.storage import logs, trackers
 from dar_jax.storage.config import Config, Resumed
 from dar_jax.storage.folder import Run
 from dar_jax.storage.history import History
-from dar_jax.training import capacity, signals
+from dar_jax.training import capacity, signals, transfer
 from dar_jax.training.display import Display
 from dar_jax.training.session import Diverged, Epoch, Session
 from dar_jax.training.tracing import TraceWindow
@@ -88,6 +88,7 @@ def _folder(experiment: Experiment, workdir: Workdir) -> Run:
 
 def _open(asked: Experiment, folder: Run, held: contextlib.ExitStack, quiet: bool) -> _Job | None:
     """What there is to train. A folder that has begun is locked, and a new one is not yet made."""
+    trackers.require(asked.run.tracker)
     if not folder.has_started():
         asked.check()
         return _Job(folder, Resumed(Config.of(asked), asked, []), History(), True, "")
@@ -109,6 +110,11 @@ def _open(asked: Experiment, folder: Run, held: contextlib.ExitStack, quiet: boo
 def _train(jobs: Sequence[_Job], quiet: bool) -> Iterator[Epoch]:
     # An agent that cannot start must leave no folder behind.
     trainer = Trainer([job.plan.experiment for job in jobs], [job.history for job in jobs])
+    for index, job in enumerate(jobs):
+        if job.new and job.plan.experiment.run.init_from:
+            state, notice = transfer.carry_over(job.plan.experiment, trainer.driver.state_of(index))
+            trainer.driver.set_state(index, state)
+            job.plan.notices.append(notice)
     about = machine.describe() | {"runs_at_once": len(jobs)}
     with contextlib.ExitStack() as held:
         sessions = []

@@ -58,6 +58,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         folder.save_config(self._config)
         folder.save_best(self._best)
         self._logs = logs.Logs(folder.path, self.history.rows, self.history.samples)
+        self._logs.track(self._config.record)
         self._evaluator = evaluation.make_evaluator(
             self.experiment, seeds.Use.EVALUATION, self.history.decisions
         )
@@ -75,7 +76,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
 
     def __exit__(self, *_: object) -> None:
         self.display.close()
-        self._logs.close()
+        self._logs.close(self.finished)
 
     @property
     def finished(self) -> bool:
