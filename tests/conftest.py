@@ -8,6 +8,12 @@ import pytest
 os.environ.setdefault("XDG_CACHE_HOME", str(Path(__file__).parent.parent / ".pytest_cache"))
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+# The tests' programs take longer to optimise than to run.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Trackers stay on this machine.
+os.environ.update(
+    WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true"
+)
 
 from dar_jax import machine
 

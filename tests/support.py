@@ -51,8 +51,10 @@ TINY = dict(
     batch_size=4,
     replay_capacity=200,
     warmup_decisions=8,
+    epsilon_decisions=60,
     update_period_decisions=4,
     target_period_decisions=8,
+    sequence_ticks=3,
     members=2,
     review_games=4,
     first_clustering_epoch=1,
@@ -61,6 +63,17 @@ TINY = dict(
     eval_decisions=10,
     final_eval_games=0,
 )
+
+
+KINDS = list(
+    {
+        type(experiments.find(name).agent): name
+        for name in sorted(
+            experiments.names(), key=lambda name: name.startswith("df") or "freeze" in name
+        )
+    }.values()
+)
+"""One experiment for each class of agent settings. The others differ from it only in values."""
 
 
 def tiny(name, **values):

@@ -14,7 +14,7 @@ from dar_jax.analysis import report, runs, video
 from dar_jax.benchmarks.timing import Benchmark
 from dar_jax.envs import qbert
 from dar_jax.training.scoring import Scorer
-from tests.support import run, tiny, tiny_flags
+from tests.support import KINDS, run, tiny, tiny_flags
 
 KEYS = "epoch decisions frames updates train_seconds train_score eval_score eval_episodes"
 
@@ -47,7 +47,7 @@ def test_the_binaries_are_those_of_the_interface():
             assert experiment.name == name and not experiment.changes()
 
 
-@pytest.mark.parametrize("name", experiments.names())
+@pytest.mark.parametrize("name", KINDS)
 def test_it_trains_resumes_evaluates_and_films(name, tmp_path):
     experiment = tiny(name)
     with compilations() as compiled:
@@ -81,6 +81,12 @@ def test_it_trains_resumes_evaluates_and_films(name, tmp_path):
 
     scorer = Scorer(finished, games=3)
     assert scorer.summary(scorer.play())["episodes"] == 3
+    # What the policy thinks of each choice agrees with what it chooses.
+    game = scorer.play(epsilon=0, appraise=True)[0]
+    if "entropy_weight" in experiment.fields():
+        np.testing.assert_allclose(game.probed.sum(1), 1, atol=1e-5)
+    elif name != "temporl":  # It chooses its action by another value.
+        assert np.all((game.probed.argmax(1) == game.output) | (game.output < 0))
     video.film(scorer, tmp_path / "game.mp4")
     assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "game.mp4") == (
         100,

@@ -58,7 +58,7 @@ class HoldNetwork(nn.Module):
     def __call__(self, pixels: jax.Array) -> jax.Array:
         ticks, actions, bins = self.ticks, self.actions, self.bins or 1
         y = Dense((1 + actions + ticks) * bins + ticks * actions)(self.torso(pixels))
-        terms, b = jnp.split(y, [-ticks * actions], axis=1)
+        terms, b = y[:, : -ticks * actions], y[:, -ticks * actions :]
         v, a, k = jnp.split(terms.reshape(len(y), -1, bins), [1, 1 + actions], axis=1)
         b, start = b.reshape(-1, ticks, actions, 1), 0.0
         if self.bins:

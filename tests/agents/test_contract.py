@@ -5,14 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import experiments
 from dar_jax.agents.replay_agent import OffPolicyAgent
 from dar_jax.core import Outcome, Rollout, Transition
-from tests.support import clock, observe, spec, tiny
+from tests.support import KINDS, clock, observe, spec, tiny
 
 GAMES, DECISIONS = 2, 4
-# One experiment for each class of settings.
-NAMES = {type(experiments.find(name).agent): name for name in experiments.names()}
 
 
 def life(settings, key, learning_rate):
@@ -54,7 +51,7 @@ def life(settings, key, learning_rate):
     return agent.policy(state, now, training=False).params, played.decision.output, metrics
 
 
-@pytest.mark.parametrize("name", NAMES.values())
+@pytest.mark.parametrize("name", KINDS)
 def test_vmapped_over_seeds_and_rates_it_equals_a_loop_of_single_calls(name):
     settings = tiny(name, torso="dense").agent
     keys, rates = (

@@ -247,3 +247,19 @@ def test_the_notebook_runs_at_a_tiny_budget(tmp_path, monkeypatch):
     assert sum("image/png" in data for data in shown) == 3
     assert any("<video" in data.get("text/html", "") for data in shown)
     assert runs.load(tmp_path).runs["status"].tolist() == ["finished"] * 5
+
+
+def test_dopamines_scores_stand_only_beside_runs_of_its_protocol(tmp_path):
+    def drawn(folder, source):
+        axes = figures.learning_curves(runs.load(tmp_path / folder), "Alien", source).axes[1]
+        return {x.get_label().split(":")[0]: x.get_xydata().tolist() for x in axes.lines[1:]}
+
+    write_run(tmp_path / "sticky", sticky_actions=0.25)
+    write_run(tmp_path / "plain")
+    assert drawn("sticky", True)["IQN"] == [[1e7, 1702]] and not drawn("plain", True)
+    rows = [
+        dict(Iteration=0, Value=value, Agent=agent)
+        for agent, value in (("Rainbow", 1), ("Rainbow", 3), ("C51", 9))
+    ]
+    (tmp_path / "alien.json").write_text(json.dumps(rows))
+    assert drawn("sticky", str(tmp_path)) == {"Rainbow": [[1e6, 2]]}

@@ -145,3 +145,39 @@ def test_a_game_that_is_taller_than_envpool_shows_says_so(game, rom):
     ale.loadROM(roms.get_rom_path(rom))
     rows = ale.getScreenDims()[0]
     assert [f"{rows} rows" in text for text in Atari(game=game).caveats()] == [True] * (rows > 210)
+
+
+@pytest.mark.parametrize(
+    "options", [dict(mode=8), dict(difficulty=1), dict(full_action_space=True)]
+)
+def test_modes_difficulties_and_action_sets_are_ales(options):
+    def ours(**options):
+        env = Atari(game="Breakout", max_noop_frames=1, **options).make((4,), [0], False)
+        env.reset()
+        env.step(np.array([3]), np.array([4]))
+        return env.emulator
+
+    ale = ale_py.ALEInterface()
+    ale.setFloat("repeat_action_probability", 0)
+    ale.loadROM(roms.get_rom_path("breakout"))
+    ale.setMode(options.get("mode", 0))
+    ale.setDifficulty(options.get("difficulty", 0))
+    actions = (
+        ale.getLegalActionSet() if "full_action_space" in options else ale.getMinimalActionSet()
+    )
+    changed, plain = ours(**options), ours()
+    assert changed.num_actions == len(actions) == Atari(game="Breakout", **options).shapes()[0]
+    assert (changed.screens != plain.screens).any() or (changed.ram != plain.ram).any()
+
+
+@pytest.mark.parametrize(
+    "options, cause",
+    [
+        (dict(mode=3), "only 0,4,8"),
+        (dict(difficulty=2), "only 0,1"),
+        (dict(max_noop_frames=0), "use 1"),
+    ],
+)
+def test_what_would_crash_envpool_is_refused(options, cause):
+    with pytest.raises(UserError, match=f"--{next(iter(options))}.*{cause}"):
+        Atari(game="Breakout", **options)

@@ -10,7 +10,7 @@ from dar_jax.agents.dqn import DqnSettings
 from dar_jax.settings import setting
 from dar_jax.training import cli
 from experiments import a3c, dfa3c, dfdqn, dfpqn, dqn, pqn
-from tests.support import toy
+from tests.support import run, toy
 
 DFDQN = dfdqn.EXPERIMENT
 
@@ -154,3 +154,11 @@ def test_a_setting_of_a_part_has_one_flat_name_even_if_a_subclass_declares_it_ag
     )
     with pytest.raises(TypeError, match="hiden_units"):
         DqnSettings(hiden_units=7)
+
+
+def test_help_groups_the_flags_and_shows_the_chosen_presets_values():
+    text = run("experiments.dfdqn", "--preset=quick", "--help").stdout
+    assert text.index("Main flags") < text.index("--game=") < text.index("--hidden_units=256 ")
+    assert "days on a CPU" in text and all(
+        text.count(f"\n  --{name}=") == 1 for name in DFDQN.fields()
+    )

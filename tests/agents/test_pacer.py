@@ -1,0 +1,103 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from dar_jax.agents.pacer import PacerSettings
+from dar_jax.parts.histogram import Histogram
+from tests.agents.corridor import hold, walk
+from tests.support import TOY_REPLAY, Dice, observation_of, toy, trained
+
+PACER = PacerSettings(
+    **TOY_REPLAY | dict(batch_size=16, gamma=0.98),
+    discount_per="frame",
+    decision_gamma=0.85,
+    sequence_ticks=4,
+)
+
+
+@functools.cache
+def optimal(cell, shut, depth=15):
+    """The value of each choice in the corridor, when a tick costs 0.98 and a new choice 0.85."""
+    values = []
+    for length in (1, 5):
+        for action in (0, 1):
+            *after, ticks, reward = hold(cell, shut, action, length)
+            ended = reward is not None or not depth
+            values.append(
+                0.98 ** (ticks - 1)
+                * ((reward or 0) if ended else 0.98 * 0.85 * max(optimal(*after, depth - 1)))
+            )
+    return values
+
+
+def test_it_learns_the_known_values_of_choices_that_have_a_price():
+    trainer = trained(toy(PACER, q_lambda=0, num_envs=32, total_decisions=40_000))
+    policy = trainer.policy()
+    steps, reward = walk(trainer.agent, policy)
+    choices = [(cell, shut, seen, x.output[0]) for cell, shut, seen, x in steps if x.output[0] >= 0]
+    assert reward == 1 and len(choices) == 5
+    for cell, shut, seen, output in choices:
+        best = max(optimal(cell, shut))
+        assert optimal(cell, shut)[output] == pytest.approx(best)
+        assert trainer.agent.appraise(policy, (), seen)[0, output] == pytest.approx(best, abs=0.06)
+
+
+def test_its_loss_equals_a_plain_recursion_over_the_replay():
+    trainer = trained(toy(PACER, Dice(), loss="squared", sequence_ticks=6), 400)
+    rule, learner, ring = trainer.agent.q.rule, trainer.learner, jax.device_get(trainer.driver.ring)
+    batch = trainer.agent.q.replay.sample(trainer.driver.ring, jax.random.PRNGKey(0), 48)
+    entries, newest = ring.rows.entries, int(ring.written) - 1
+    apply = jax.jit(
+        lambda params, pixels: rule.network.apply({"params": params}, pixels)[0, ..., 0]
+    )
+
+    @functools.cache
+    def q(t, g, online):
+        start = max(i for i in range(t + 1) if entries.first[i, g])
+        pixels = observation_of(*ring.rows.frames[start : t + 1, g]).pixels
+        return np.asarray(apply(learner.online.params if online else learner.target, pixels))
+
+    def learnable(t, g, end):
+        return t < min(end, newest) and (entries.terminal[t, g] or not entries.first[t + 1, g])
+
+    def returned(t, g, k, end):
+        action, reward = entries.output[t, g], entries.reward[t, g]
+        if entries.terminal[t, g]:
+            return reward
+        known, following = learnable(t + 1, g, end), entries.output[t + 1, g]
+        if k:
+            held = known and following == action
+            return reward + 0.98 * (
+                returned(t + 1, g, k - 1, end) if held else q(t + 1, g, False)[k - 1, action]
+            )
+        offered = q(t + 1, g, True)[[0, 4]]
+        value = q(t + 1, g, False)[[0, 4]].ravel()[offered.argmax()]
+        if known:
+            value += 0.75 * (returned(t + 1, g, 4 * offered[:, following].argmax(), end) - value)
+        return reward + 0.98 * 0.85 * value
+
+    expected = [
+        sum(
+            (returned(t, g, k, row + 6) - q(t, g, True)[k, entries.output[t, g]]) ** 2
+            for t in range(row, row + 6)
+            for k in range(5)
+            if learnable(t, g, row + 6)
+        )
+        / 30
+        for row, g in zip(batch.rows.tolist(), batch.games.tolist(), strict=True)
+    ]
+    losses = jax.jit(rule.losses)(learner.online.params, learner.target, batch, None).value
+    np.testing.assert_allclose(losses, expected, rtol=1e-3)
+    assert batch.rows.max() > newest - 6
+
+
+def test_a_histogram_that_fits_its_target_has_that_value():
+    histogram, targets = Histogram(76), np.array([-2, 0, 0.3, 1, 20, 100], np.float32)
+    flat = np.zeros((len(targets), 76), np.float32)
+    # The gradient of the cross-entropy is the prediction less the target's histogram.
+    mass = 1 / 76 - jax.grad(lambda logits: histogram.loss(logits, targets).sum())(flat)
+    np.testing.assert_allclose(
+        histogram.value(np.log(np.maximum(mass, 1e-12))), targets, atol=0.04, rtol=0.01
+    )
