@@ -36,6 +36,7 @@ QUICK = dict(
 )
 
 DOPAMINE = dict(
+    num_envs=1,  # With more, a game spans so much training that its score lags the policy.
     torso="dopamine",
     sticky_actions=0.25,
     max_noop_frames=1,

@@ -42,7 +42,25 @@ RUN = RunSettings(
 )
 GAME = Atari(frame_size=42, sticky_actions=0.25, stall_frames=18_000)
 
-EXPERIMENT = Experiment("pacer", AGENT, GAME, RUN, {"quick": {}}, preset="quick")
+# Sizes for a GPU beside 16 cores. They have not been tuned on one.
+GPU = dict(
+    frame_size=84,
+    torso="nature_norm",
+    hidden_units=512,
+    num_envs=128,
+    replay_capacity=1_000_000,
+    warmup_decisions=20_000,
+    epsilon_decisions=250_000,
+    batch_size=32,
+    update_period_decisions=64,
+    target_period_decisions=4_096,
+    learning_rate=2.5e-4,
+    total_frames=40_000_000,
+    epoch_decisions=500_000,
+    eval_decisions=16_000,
+)
+
+EXPERIMENT = Experiment("pacer", AGENT, GAME, RUN, {"quick": {}, "gpu": GPU}, preset="quick")
 
 if __name__ == "__main__":
     cli.train(EXPERIMENT)

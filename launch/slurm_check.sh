@@ -25,8 +25,10 @@ SelectType=select/cons_tres
 SchedulerParameters=sched_interval=2
 SlurmdParameters=config_overrides
 MpiDefault=none
-NodeName=$node NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
+MaxArraySize=2
+NodeName=$node NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000 Features=fast
 PartitionName=main Nodes=ALL Default=YES
+PartitionName=secret Nodes=ALL Hidden=YES
 EOF
 mungekey --create --keyfile="$dir/munge.key"
 munged --foreground --key-file="$dir/munge.key" --socket="$dir/munge.socket" \
@@ -46,27 +48,30 @@ await() {
 }
 await 'sinfo --noheader | grep idle'
 
-runs="$dir/a sweep"
+runs="$dir/a 100%j sweep"
+export XDG_CACHE_HOME=$dir/cache
 "$PY" -m experiments.sweep --cluster=slurm --experiments=dfdqn --games=Alien --workdir="$runs" \
-  -- --preset=quick --num_envs=8 --warmup_decisions=400 --total_decisions=4800 \
+  --slurm_partition=secret --slurm_constraint=fast --sbatch='comment=a check' --parallel=1 \
+  --vary=total_decisions=4800/400/800 -- --preset=quick --num_envs=8 --warmup_decisions=400 \
   --epoch_decisions=400 --eval_decisions=1 --max_episode_frames=400 &
 sweep=$!
-await 'grep "Epoch 2" "$runs"/logs/*.log'
-job=$(cat "$runs"/logs/*.job)
+await 'grep "Epoch 2" "$runs"/logs/*=4800.log'
+job=$(cat "$runs"/logs/*=4800.job)
+scontrol show job "$job" | grep -q "Comment=a check"
 scontrol requeue "$job"
-await 'grep "Stopped by SIGTERM" "$runs"/logs/*.log'
-await 'grep "Epoch 6" "$runs"/logs/*.log'
+await 'grep "Stopped by SIGTERM" "$runs"/logs/*=4800.log'
+await 'grep "Epoch 6" "$runs"/logs/*=4800.log'
 scancel --signal=USR2 "$job"
 wait $sweep
 
-cat "$runs"/logs/*.log
-[ "$(grep -c Resuming "$runs"/logs/*.log)" = 2 ]
+cat "$runs"/logs/*=4800.log
+[ "$(grep -c Resuming "$runs"/logs/*=4800.log)" = 2 ]
 "$PY" - "$runs" <<'EOF'
 import sys
 
 from dar_jax.analysis import runs
 
-epochs = runs.load(sys.argv[1]).epochs
-assert epochs["decisions"].tolist() == list(range(0, 4801, 400)), epochs
-print("The job was requeued twice, and its metrics are whole.")
+curves = runs.load(sys.argv[1]).epochs.groupby("run")["decisions"].agg(list)
+assert sorted(curves) == [list(range(0, end + 1, 400)) for end in (400, 800, 4800)], curves
+print("Three jobs ran as two arrays, one was requeued twice, and their metrics are whole.")
 EOF

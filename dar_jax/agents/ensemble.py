@@ -60,7 +60,7 @@ class Member(Dqn):
             if not isinstance(target, Targets):
                 return jnp.where(window.handed_over, 0, self.value(target, s_t))
             own, needed = self.value(target.own, s_t), window.handed_over.any()
-            theirs = jax.lax.cond(needed, lambda: self.value(target.successor, s_t), lambda: own)
+            theirs = kernels.when(needed, lambda: self.value(target.successor, s_t), own)
             return jnp.where(window.handed_over, theirs, own)
 
         return self.losses_towards(params, batch, bootstrap)

@@ -24,7 +24,7 @@ from dar_jax.core import (
     Tree,
     UserError,
 )
-from dar_jax.parts import clustering
+from dar_jax.parts import clustering, kernels
 from dar_jax.parts.networks import blank_pixels, forward
 from dar_jax.parts.replay import ANYONE
 from dar_jax.settings import EnvSettings, RunSettings, setting
@@ -112,14 +112,14 @@ class Multilevel(Ensemble):
         return forward(self.settings.network.make_torso(self.spec), params["torso"], pixels)
 
     def route(self, policy: Policy, observation: Observation) -> jax.Array:
-        def nearest() -> Array:
+        def nearest() -> jax.Array:
             points = self.activations(params["current"], observation.pixels)
-            return clustering.nearest(points, params["centroids"])  # type: ignore[arg-type]
+            return clustering.nearest(points, params["centroids"])  # type: ignore[arg-type,return-value]
 
         params, first = policy.params, jnp.zeros(len(observation.first), jnp.int32)
         if "centroids" not in params:  # Format 1 saved none before the first clustering.
             return first
-        return jax.lax.cond(jnp.any(params["centroids"]), nearest, lambda: first)
+        return kernels.when(jnp.any(params["centroids"]), nearest, first)
 
     def duties(self, state: State, clock: Clock) -> Duties:
         future = self.q.updates_due(state.decisions.sum()) - state.router.future_from

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dar_jax import machine
+from dar_jax.benchmarks import traces
 from dar_jax.benchmarks.flops import flops_in
 from dar_jax.core import Metrics, UserError
 from dar_jax.envs.atari import Atari
@@ -115,6 +116,20 @@ class Benchmark:
         self.trainer.stack.watcher = None
         return sum(flops) / updates
 
+    def operation_names(self) -> dict[str, str]:
+        """The phase and layer of each compiled operation of a turn, by its name in a profile."""
+        programs, before = {}, self._totals()["updates"]
+
+        def keep(jitted: Any, args: tuple[Any, ...]) -> None:
+            if jitted not in programs:
+                programs[jitted] = jitted.lower(*args).compile().as_text()
+
+        self.trainer.stack.watcher = keep
+        while self._totals()["updates"] == before:
+            self.trainer.advance()
+        self.trainer.stack.watcher = None
+        return {k: v for text in programs.values() for k, v in traces.operation_names(text).items()}
+
     def evaluation(self) -> float:
         """Frames per second of one evaluation at the experiment's budget, its tail included."""
         trainer = self.trainer
@@ -147,6 +162,7 @@ class Benchmark:
             "experiment": self.experiment.name,
             "game": self.experiment.env.game,
             "preset": self.experiment.preset,
+            "runs": len(self.trainer.experiments),
             "changes": self.experiment.changes(),
             **results,
             "range": {name: [values[0], values[-1]] for name, values in spread.items()},

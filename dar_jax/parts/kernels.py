@@ -43,6 +43,18 @@ def materialise(tree: Tree) -> Tree:
     return _barrier(tree) if _fast.get() else tree
 
 
+def when(needed: Array, compute: Callable[[], jax.Array], otherwise: jax.Array) -> jax.Array:
+    """A CPU skips work that is not needed. An accelerator would make the host wait to branch."""
+    if _fast.get():
+        return lax.cond(needed, compute, lambda: otherwise)
+    return jnp.where(needed, compute(), otherwise)
+
+
+def short_loop(count: int, body: Callable[[int, Tree], Tree], start: Tree) -> Tree:
+    """A CPU compiles a loop of tiny operations whole. An accelerator fuses them only unrolled."""
+    return lax.fori_loop(0, count, body, start, unroll=not _fast.get())
+
+
 def dense(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """`kernel` is [out, in], and stays the left operand, which XLA reads without repacking."""
     return jnp.moveaxis(materialise(jnp.tensordot(kernel, x, (1, -1))), 0, -1)

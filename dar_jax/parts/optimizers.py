@@ -36,6 +36,7 @@ class Optimizer(Settings):
     def init(self, params: Tree) -> TrainState:
         return TrainState(params, self.transform().init(params), jnp.zeros((), jnp.int32))
 
+    @jax.named_scope("optimiser")
     def descend(self, state: TrainState, grads: Tree, clock: Clock) -> tuple[TrainState, Metrics]:
         # Unless the whole backward pass comes first, XLA copies a layer to update it in place.
         params, grads = kernels.materialise((state.params, grads))

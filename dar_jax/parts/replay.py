@@ -125,6 +125,7 @@ class Batch(NamedTuple):
     owner: Array | int
     found: jax.Array  # False if the owner has no decision to learn from.
 
+    @jax.named_scope("replay")
     def __call__(self, read: Callable[..., Tree], *arrays: Array) -> Tree:
         """Maps `read(sample, *rows of arrays)` over the batch."""
 
@@ -188,6 +189,7 @@ class Replay:
         )
         return Ring(rows, ring.written + 1, entry, counts)
 
+    @jax.named_scope("replay")
     def sample(self, ring: Ring, key: jax.Array, size: int, owner: Array | int = ANYONE) -> Batch:
         keys = jax.random.split(key, size)
         rows, games, found = jax.vmap(self._draw, (None, 0, None))(ring, keys, owner)
@@ -209,7 +211,7 @@ class Replay:
 
         oldest, newest = jnp.maximum(ring.written - self.num_rows + STACK - 1, 0), ring.written - 1
         rank = jax.random.randint(key, (), before(oldest), before(newest))
-        row, _ = jax.lax.fori_loop(0, self.num_rows.bit_length(), halve, (oldest, newest))
+        row, _ = kernels.short_loop(self.num_rows.bit_length(), halve, (oldest, newest))
         entry = Entry(*(x[row % self.num_rows] for x in ring.rows.entries))
         learnable = _learnable(entry, ring.rows.entries.first[(row + 1) % self.num_rows])
         owned = learnable & ((entry.owner == owner) | (owner == ANYONE))

@@ -1,5 +1,6 @@
 """`config.json`: an experiment written down, and the rules for carrying it on."""
 
+import contextlib
 import dataclasses
 import functools
 import uuid
@@ -94,7 +95,9 @@ class Config:
         record, typed = self.record, asked.settings() | {"preset": asked.preset}
         if record["experiment"] != asked.name:
             raise _different(folder, [f"it ran {record['experiment']}, not {asked.name}"])
-        self._find_own_code()
+        # The code that is running holds. The stored code is needed only for a torso that it lacks.
+        with contextlib.suppress(UserError):
+            self._find_own_code()
         groups = {name: self._settings(type(group)) for name, group in asked.groups().items()}
         presets = {record["preset"]: {}, **asked.presets}
         stored = dataclasses.replace(asked, preset=record["preset"], presets=presets, **groups)

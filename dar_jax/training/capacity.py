@@ -1,12 +1,10 @@
-"""How much memory a run may use, and how to take it sparingly."""
+"""How much memory a run may use."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import psutil
-from jax.experimental.buffer_callback import buffer_callback
-from jax.typing import DTypeLike
 
 from dar_jax.core import UserError
 from dar_jax.experiment import Experiment
@@ -58,11 +56,3 @@ def require(experiments: Sequence[Experiment], limit: int, advice: str = "") -> 
 def require_on_device(experiments: Sequence[Experiment]) -> None:
     advice = " JAX takes only 75% of a GPU's memory, unless XLA_CLIENT_MEM_FRACTION says more."
     require(experiments, device_limit(), "" if jax.default_backend() == "cpu" else advice)
-
-
-def unset(shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
-    """An array that holds anything. On CPU it takes memory only as it is written."""
-    if jax.default_backend() != "cpu":
-        return jax.lax.empty(shape, dtype)
-    # XLA's CPU backend fills even `empty`, but leaves a callback's output to the callback.
-    return jax.jit(buffer_callback(lambda *_: None, jax.ShapeDtypeStruct(shape, dtype)))()

@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from dar_jax.agents.base import Agent, Minibatches, RolloutAgent
 from dar_jax.agents.q_learner import Learner
 from dar_jax.agents.replay_agent import OffPolicyAgent
 from dar_jax.core import Array, Clock, Decision, Policy, Rollout, Transition, Tree
 from dar_jax.parts.replay import Ring
-from dar_jax.training import capacity
 from dar_jax.training.stack import Stack, Steps
 
 
@@ -117,7 +117,7 @@ def _update(
 
 
 def _refresh_target(agent: OffPolicyAgent, learner: Learner, due: jax.Array) -> Learner:
-    return jax.lax.cond(due, agent.q.refresh, lambda same: same, learner)
+    return optax.tree.where(due, agent.q.refresh(learner), learner)
 
 
 def _regroup(agent: OffPolicyAgent, state: Tree) -> Tree:
@@ -134,7 +134,7 @@ class ReplayDriver(Driver):
         super().__init__(stack, keys)
         self._agent, ring = agent, stack.call(_ring_without_frames, once=True)
         like = jax.eval_shape(agent.q.replay.init).rows.frames
-        frames = capacity.unset(stack.shape + like.shape, like.dtype)
+        frames = stack.allocate(like.shape, like.dtype)
         self.ring = ring._replace(rows=ring.rows._replace(frames=frames))
 
     def act(self, clock: Clock, *inputs: Any) -> tuple[Decision, Tree]:
@@ -151,9 +151,9 @@ class ReplayDriver(Driver):
         if regroup.any():
             self.state = self.stack.call(_regroup, self.state, donate=True, once=True)
         for index in np.flatnonzero((due > done).any(0)).tolist():
-            self._catch_up(index, done[:, index].astype(np.int64), due[:, index], clock)
+            self.catch_up(index, done[:, index].astype(np.int64), due[:, index], clock)
 
-    def _catch_up(self, index: int, done: np.ndarray, due: np.ndarray, clock: Clock) -> None:
+    def catch_up(self, index: int, done: np.ndarray, due: np.ndarray, clock: Clock) -> None:
         """Makes one learner's updates, and the target copies that fall among them."""
         stack, learners = self.stack, list(self.state.learners)
         owner, successor = self._agent.sources(self.state, index)

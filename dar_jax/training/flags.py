@@ -53,7 +53,7 @@ def parse(into: flags.FlagValues, arguments: Sequence[str], positional: str = ""
     except flags.UnrecognizedFlagError as error:
         hint = suggestion(error.flagname, into) or " See --help."
         raise UserError(f"--{error.flagname} is not a flag here.{hint}") from None
-    except (flags.Error, UnicodeDecodeError) as error:
+    except (flags.Error, ValueError) as error:
         raise UserError(f"{str(error).removeprefix('ERROR:: ')}. See --help.") from None
     if positional and left:
         into[positional].parse(left.pop(0))

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.experimental.buffer_callback import buffer_callback
+from jax.typing import DTypeLike
 
 from dar_jax.agents.base import Agent
 from dar_jax.core import Metrics, Spec, Tree
@@ -19,6 +21,9 @@ from dar_jax.parts import kernels
 from dar_jax.settings import AgentSettings
 
 Function = Callable[..., Any]
+
+# Triton finds no tiling for a product as thin as a value head's, and then fails to compile.
+_GPU_OPTIONS: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False}
 
 
 def on_cpu() -> bool:
@@ -41,7 +46,14 @@ class Steps(NamedTuple):
 class Stack:
     """Runs of one structure. With more than one, every array has a leading axis of runs."""
 
-    def __init__(self, settings: Sequence[AgentSettings], spec: Spec, fast_kernels: bool = True):
+    def __init__(
+        self,
+        settings: Sequence[AgentSettings],
+        spec: Spec,
+        fast_kernels: bool = True,
+        cpu: bool | None = None,
+    ):
+        self._cpu = on_cpu() if cpu is None else cpu
         self.agents = [each.build(spec) for each in settings]
         self.shape = (len(settings),) if len(settings) > 1 else ()
         self.watcher: Callable[[Any, tuple[Any, ...]], None] | None = None
@@ -51,7 +63,7 @@ class Stack:
         }
         self._varied = {k: np.array(v, np.float32) for k, v in columns.items() if len(set(v)) > 1}
         compiler = functools.partial(
-            _compile, settings[0], spec, self.shape, fast_kernels, on_cpu()
+            _compile, settings[0], spec, self.shape, fast_kernels, self._cpu
         )
         self._compile = functools.cache(compiler)
 
@@ -67,10 +79,20 @@ class Stack:
 
     def call(self, function: Function, *args: Any, donate: bool = False, once: bool = False) -> Any:
         """`donate` consumes the first argument. `once` skips optimising what is seldom run."""
-        jitted = self._compile(function, donate, once)
+        return self.dispatch(self._compile(function, donate, once), self._varied, *args)
+
+    def dispatch(self, jitted: Any, *args: Any) -> Any:
         if self.watcher:
-            self.watcher(jitted, (self._varied, *args))
-        return jitted(self._varied, *args)
+            self.watcher(jitted, args)
+        return jitted(*args)
+
+    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+        """An array for each run, holding anything. On CPU it takes memory only once written."""
+        like = jax.ShapeDtypeStruct(self.shape + shape, dtype)
+        if jax.default_backend() != "cpu":
+            return jax.lax.empty(like.shape, dtype)
+        # XLA's CPU backend fills even `empty`, but leaves a callback's output to the callback.
+        return jax.jit(buffer_callback(lambda *_: None, like))()
 
     def repeat(
         self, step: Function, state: Tree, counts: np.ndarray, *args: Any
@@ -82,7 +104,7 @@ class Stack:
         """
         start, most, uneven, results = 0, int(counts.max()), bool(np.ptp(counts)), []
         while start < most:
-            length = 1 if on_cpu() else 1 << (most - start).bit_length() - 1
+            length = 1 if self._cpu else 1 << (most - start).bit_length() - 1
             span = np.full(self.shape, start, np.int32), counts.astype(np.int32)
             state, metrics = self.call(
                 _steps(step, length, uneven), state, *span, *args, donate=True
@@ -129,5 +151,5 @@ def _compile(
     return jax.jit(
         jax.vmap(one_run, axis_size=shape[0]) if shape else one_run,
         donate_argnums=(1,) if donate else (),
-        compiler_options=options if cpu else None,
+        compiler_options=options if cpu else _GPU_OPTIONS,
     )

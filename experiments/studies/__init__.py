@@ -51,6 +51,18 @@ def second_paper(results: Results) -> pd.DataFrame:
 
 
 STUDIES = {
+    "pacer": Study(
+        "Pacer and its fixed controls at equal frames",
+        {
+            "Pacer": arm("pacer", {}),
+            "Repeat 4": arm("pacer", {}, repeats=4),
+            "Repeat 20": arm("pacer", {}, repeats=20),
+        },
+        FIVE_GAMES,
+        (1, 2, 3),
+        SCORES | {"frames_per_decision": by_game("frames_per_decision")},
+        y="train_score",
+    ),
     "repeats": Study(
         "Dynamic and fixed repeats at equal decisions",
         {
@@ -91,6 +103,27 @@ STUDIES = {
         (2, 3),
         SCORES | LONG,
         x="decisions",
+    ),
+    "others": Study(
+        "Other ways to choose a repeat",
+        {
+            name: arm(
+                name,
+                dict(
+                    total_frames=500_000,
+                    epoch_decisions=epoch,
+                    eval_decisions=1,
+                    final_eval_games=16,
+                ),
+            )
+            for name, epoch in dict(
+                figar=5_000, embedded_dqn=8_000, interruptible=32_000, temporl=32_000
+            ).items()
+        },
+        ("Seaquest",),
+        (0,),
+        SCORES,
+        y="train_score",
     ),
     "dfdqn": Study(
         "dfdqn --game=Alien --preset=quick",

@@ -39,8 +39,7 @@ def filled(docs: Path) -> str:
 
 
 def write(docs: Path) -> None:
-    (docs / "results.md").write_text(page := filled(docs))
+    (docs / "results.md").write_text(filled(docs))
     for name, study in STUDIES.items():
-        if f"({name}.png)" in page:
-            figure = study.figure(recorded(name, docs))
-            (docs / f"{name}.png").write_bytes(figures.render(figure, "png"))
+        figure = study.figure(recorded(name, docs))
+        (docs / f"{name}.png").write_bytes(figures.render(figure, "png"))

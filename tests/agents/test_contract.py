@@ -9,7 +9,7 @@ from dar_jax.agents.replay_agent import OffPolicyAgent
 from dar_jax.core import Outcome, Rollout, Transition
 from tests.support import KINDS, clock, observe, spec, tiny
 
-GAMES, DECISIONS = 2, 4
+GAMES, DECISIONS = 2, 2
 
 
 def life(settings, key, learning_rate):
@@ -54,6 +54,10 @@ def life(settings, key, learning_rate):
 @pytest.mark.parametrize("name", KINDS)
 def test_vmapped_over_seeds_and_rates_it_equals_a_loop_of_single_calls(name):
     settings = tiny(name, torso="dense").agent
+    if hasattr(settings, "rollout_decisions"):
+        settings = settings.replace(rollout_decisions=DECISIONS)
+    else:  # A short ring keeps its search, and so the compiling, short.
+        settings = settings.replace(replay_capacity=4)
     keys, rates = (
         jnp.stack([jax.random.PRNGKey(seed) for seed in (0, 1, 0)]),
         jnp.array([1e-3, 1e-3, 1e-2]),

@@ -107,8 +107,8 @@ def test_a_network_has_forward_derivatives_and_needs_no_emulator(monkeypatch):
         return forward(network, p, pixels).sum()
 
     along = jax.jit(lambda p: jax.jvp(total, (p,), (p,))[1])(params)
-    assert along == pytest.approx(
-        optax.tree.vdot(jax.jit(jax.grad(total))(params), params), abs=1e-4
+    assert float(along) == pytest.approx(
+        float(optax.tree.vdot(jax.jit(jax.grad(total))(params), params)), abs=1e-4
     )
 
 

@@ -37,7 +37,7 @@ def test_a_seeded_run_makes_the_same_decisions_with_the_same_losses(name, tmp_pa
     rows = dar_jax.train(experiment, tmp_path, quiet=True).rows()
     for ours, theirs in zip(rows, SEEDED[name]["rows"], strict=False):
         assert {key: ours[key] for key in theirs} == theirs | {
-            "loss": pytest.approx(theirs["loss"], rel=1e-3)
+            "loss": theirs["loss"] and pytest.approx(theirs["loss"], rel=1e-3)
         }
 
 

@@ -82,6 +82,7 @@ def test_as_many_run_as_cores_memory_and_gpus_allow(tmp_path, monkeypatch):
     shares = [tuple(slot.environment.values()) for slot in local.make_slots(jobs, None, 3)]
     assert shares == [("3", "0.300"), ("5", "0.300")] * 3
     assert local.make_slots(jobs[:2], None, 3)[0].environment["XLA_CLIENT_MEM_FRACTION"] == "0.900"
+    monkeypatch.setattr(machine, "gpu_bytes", lambda: 20 * 10**9)
     with pytest.raises(UserError, match=r"--replay_capacity=1000000 needs 7.1 GB.*--runs_per_gpu"):
         local.make_slots(jobs, None, 5)
 
@@ -158,3 +159,29 @@ def test_a_slurm_task_saves_and_only_then_hands_a_warning_to_submitit(
     finally:
         signal.signal(signal.SIGUSR2, previous)
     assert handed == [8] * requeues and Run(job.folder).history().decisions == 8
+
+
+def test_every_slurm_option_reaches_the_script(tmp_path):
+    options = dict(
+        slurm_qos="low", slurm_constraint="a&b", slurm_gpu_type="h100", slurm_reservation="r1"
+    )
+    resources = slurm.Resources(
+        **options, sbatch=["--Mem-Per-CPU=2G", "exclude=n[1,2]", "exclusive"]
+    )
+    script = slurm.submitit.slurm.slurm._make_sbatch_string(
+        "run", tmp_path, **resources.parameters(planned(tmp_path))
+    )
+    lines = {line.removeprefix("#SBATCH --") for line in script.splitlines()}
+    assert {
+        "qos=low",
+        "constraint='a&b'",
+        "gres=gpu:h100:1",
+        "reservation=r1",
+        "mem-per-cpu=2G",
+        "exclude='n[1,2]'",
+        "exclusive",
+        "requeue",
+    } <= lines
+    assert not any(line.startswith("mem=") for line in lines)
+    with pytest.raises(UserError, match=r"--sbatch.*sets array itself"):
+        slurm.Resources(sbatch=["array=1-3"])

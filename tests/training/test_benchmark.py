@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dar_jax
-from dar_jax.benchmarks import traces
+from dar_jax.benchmarks import dry_run, traces
 from dar_jax.benchmarks.timing import steady
 from dar_jax.parts import kernels
 from dar_jax.parts.networks import forward
@@ -63,6 +63,8 @@ def test_the_figures_agree_with_each_other_and_the_trace_holds_every_decision(
         and results["versions"]["jax"]
     )
     assert results["split"].keys() == {"acting", "emulator", "learning", "transfer"}
+    assert not any("fusion" in name for name, _ in results["costliest"])
+    assert any(name.startswith("update: torso/Conv_") for name, _ in results["costliest"])
     assert len(results["costliest"]) == 10 and results["costliest"][0][0] in capsys.readouterr().out
     assert (
         traces.summarise(tmp_path / "trace").phases["acting"] * 2
@@ -98,3 +100,42 @@ def test_an_accelerator_gets_frames_gives_choices_and_learns_in_one_dispatch(
     assert sum(name in ("learn", "update") for name, _ in calls) == 1
     sent = [x for name, args in calls for x in jax.tree.leaves(args) if isinstance(x, np.ndarray)]
     assert max(x.size for x in sent) == 32 * 2 * 12  # One frame; stacks and the ring stay put.
+
+
+def test_a_dry_run_takes_no_memory_and_counts_a_turn_as_an_accelerator_makes_it():
+    """Compiling these for a GPU needs the cuda extra, so launch/gpu_compile.sh does that."""
+    turn, others, totals = dry_run.calls([dqn.EXPERIMENT] * 8)
+    assert [jitted.__name__ for jitted, _ in turn] == [
+        "act_and_count",
+        "update",
+        "push",
+        "remember",
+    ]
+    assert {"init", "refresh_target", "play"} <= {jitted.__name__ for jitted, _ in others}
+    assert totals["replay_bytes"] == pytest.approx(8 * 7.08e9, rel=0.01)
+    assert totals["dispatches_per_decision"] == 4 / (8 * 64)
+    assert 84 * 84 < totals["bytes_to_device_per_decision"] < 84 * 84 + 100
+
+
+@pytest.mark.parametrize(
+    "change, fault",
+    [
+        ({}, None),
+        ({"temporary_bytes": 6e9}, "copied the replay"),
+        ({"unknown_trip_counts": 1}, "waits"),
+        ({"branches": 1}, "waits"),
+    ],
+)
+def test_a_copied_replay_or_a_wait_within_the_updates_is_a_fault(change, fault):
+    program = dict(
+        name="update",
+        temporary_bytes=1e7,
+        new_output_bytes=0,
+        reads_replay=True,
+        unknown_trip_counts=0,
+        branches=0,
+    )
+    results = dict(
+        programs=[program | change], replay_bytes=7e9, needed_bytes=8e9, available_bytes=6e10
+    )
+    assert [fault in text for text in dry_run.faults(results)] == [True] * bool(fault)

@@ -158,7 +158,7 @@ def test_a_setting_of_a_part_has_one_flat_name_even_if_a_subclass_declares_it_ag
 
 def test_help_groups_the_flags_and_shows_the_chosen_presets_values():
     text = run("experiments.dfdqn", "--preset=quick", "--help").stdout
-    assert text.index("Main flags") < text.index("--game=") < text.index("--hidden_units=256 ")
+    assert text.index("Main flags") < text.index("  --game=") < text.index("--hidden_units=256 ")
     assert "days on a CPU" in text and all(
         text.count(f"\n  --{name}=") == 1 for name in DFDQN.fields()
     )

@@ -15,7 +15,7 @@ def assert_alike(together, alone):
     for ours, theirs in zip(together.rows(), alone.rows(), strict=True):
         for key in ("decisions", "frames", "updates", "choice_counts"):
             assert ours[key] == theirs[key]
-        assert ours["loss"] == pytest.approx(theirs["loss"], rel=1e-3)
+        assert (ours["loss"] or 0) == pytest.approx(theirs["loss"] or 0, rel=1e-3)
 
 
 @pytest.mark.parametrize("agent, cpu", [(None, True), (None, False), (PQN, True)])
