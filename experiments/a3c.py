@@ -9,7 +9,8 @@ from dar_jax.envs.atari import Atari
 from dar_jax.settings import RunSettings
 from dar_jax.training import cli
 
-QUICK = dict(
+# What the actor-critics' `quick` presets start from. It was tuned with long repeats on offer.
+BASE_QUICK = dict(
     frame_size=42,
     torso="quick",
     lstm_units=128,
@@ -27,6 +28,8 @@ QUICK = dict(
     stall_frames=18_000,
     checkpoint_seconds=120,
 )
+# At repeat 4 those settings do not learn Alien, so the baseline has its own.
+QUICK = BASE_QUICK | dict(lstm_units=0, gamma=0.95, learning_rate=3e-4)
 
 EXPERIMENT = Experiment(
     "a3c",

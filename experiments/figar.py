@@ -17,7 +17,7 @@ AGENT = FigarSettings().replace(
     hidden_units=256,
 )
 # A decision takes up to 120 frames, so far fewer fit in the same time.
-QUICK = a3c.QUICK | dict(
+QUICK = a3c.BASE_QUICK | dict(
     num_envs=32,
     life_is_terminal=False,
     rollout_decisions=5,

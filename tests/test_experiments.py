@@ -108,7 +108,7 @@ def test_the_command_line_from_training_to_the_clusters(tmp_path):
     assert (
         result.returncode == 0
         and result.stderr == ""
-        and "Protocol: sticky_actions=0.0" in result.stdout
+        and " sticky_actions=0.0 " in result.stdout
     )
     (folder,) = (tmp_path / "runs").iterdir()
     assert folder.name == tiny("dfdqn").folder_name()

@@ -1,6 +1,7 @@
 """Folders that release 0.1.0 wrote. A change of format needs a migration, not new copies."""
 
 import json
+import signal
 import zipfile
 from pathlib import Path
 
@@ -11,19 +12,27 @@ import dar_jax
 import experiments
 from dar_jax import Run
 from dar_jax.analysis import runs
+from dar_jax.training import signals
 from dar_jax.training.scoring import Scorer
 from tests.support import same
 from tests.training.test_resume import assert_whole_logs
 
 HERE = Path(__file__).parent
 SEEDED = json.loads((HERE / "seeded_runs.json").read_text())
-"""Each binary's settings in that release, and what its first epochs logged."""
+"""Each algorithm's settings in that release, and what its first epochs logged."""
 
 
 def unpack(folder, name="format_1.zip"):
     with zipfile.ZipFile(HERE / name) as stored:
         stored.extractall(folder)
     return Run(folder)
+
+
+def resave(experiment, folder):
+    """Resumes a run, and stops it before it trains."""
+    with pytest.raises(KeyboardInterrupt), signals.deferred():
+        signal.raise_signal(signal.SIGTERM)
+        dar_jax.train(experiment, folder, quiet=True)
 
 
 def edit(folder, **values):
@@ -54,10 +63,7 @@ def test_every_kind_of_agent_evaluates_reports_and_resumes(name, tmp_path):
     # Only the budget is chosen, so everything else comes from the folder.
     longer = experiments.find(name).override(total_decisions=240)
     # With no training at all, the restored state gives the stored policy.
-    with dar_jax.training.signals.deferred(checked=False):
-        dar_jax.training.signals._received.append(15)
-        with pytest.raises(KeyboardInterrupt):
-            dar_jax.train(longer, run.path, quiet=True)
+    resave(longer, run.path)
     assert same(run.policy("last").params, last.params) and run.config.record["format_version"] == 2
     after = dar_jax.train(longer, run.path, quiet=True).rows()
     assert after[:-1] == rows and after[-1]["updates"] > rows[-1]["updates"]
@@ -68,10 +74,10 @@ def test_the_replay_comes_back_whole(tmp_path):
     run = unpack(tmp_path)
     with np.load(tmp_path / "checkpoint.npz") as saved:
         frames = saved["state/ring/rows/frames/0"]
-    dar_jax.train(run.config.experiment.override(total_decisions=800), tmp_path, quiet=True)
-    assert_whole_logs(tmp_path, [0, 400, 800])
+    resave(longer := run.config.experiment.override(total_decisions=800), tmp_path)
     with np.load(tmp_path / "checkpoint.npz") as saved:
-        assert frames.any() and same(saved["ring/rows/frames/0"][: len(frames)], frames)
+        assert frames.any() and same(saved["ring/rows/frames/0"], frames)
+    assert_whole_logs(dar_jax.train(longer, tmp_path, quiet=True).path, [0, 400, 800])
 
 
 def test_without_its_config_it_takes_the_commands_settings(tmp_path, capsys):

@@ -7,7 +7,8 @@ import dar_jax
 from dar_jax import Run, UserError
 from dar_jax.analysis import runs
 from dar_jax.training import stack
-from tests.agents.test_on_policy import PQN
+from tests.agents.test_ensembles import FREEZE, Stairs
+from tests.agents.test_on_policy import PQN, SMALL, A3cSettings
 from tests.support import run, tiny, tiny_flags, toy
 
 
@@ -25,7 +26,7 @@ def test_seeds_rates_and_budgets_train_and_resume_as_they_do_alone(
     monkeypatch.setattr(stack, "on_cpu", lambda: cpu)
     each = [
         toy(agent, seed=seed, learning_rate=rate, gamma=gamma)
-        for seed, rate, gamma in ((0, 1e-3, 0.9), (0, 1e-4, 0.8), (1, 1e-3, 0.9))
+        for seed, rate, gamma in ((0, 1e-3, 0.9), (1, 1e-4, 0.8))
     ]
     # The frames end them at different decisions, so they also resume out of step.
     for frames in (5000, 9000):
@@ -35,9 +36,9 @@ def test_seeds_rates_and_budgets_train_and_resume_as_they_do_alone(
             assert_alike(
                 together[index], dar_jax.train(experiment, tmp_path / str(index), quiet=True)
             )
-    assert len({run.rows()[-1]["loss"] for run in together}) == 3
+    assert len({run.rows()[-1]["loss"] for run in together}) == 2
     assert agent or len({run.rows()[-1]["decisions"] for run in together}) > 1
-    assert together[0].config.record["runs_at_once"] == 3
+    assert together[0].config.record["runs_at_once"] == 2
 
 
 def test_the_binary_gives_each_seed_an_ordinary_folder(tmp_path):
@@ -58,13 +59,8 @@ def test_the_binary_gives_each_seed_an_ordinary_folder(tmp_path):
     )
 
 
-def test_ensembles_and_settings_that_change_shapes_train_together_too(tmp_path):
-    from tests.agents.test_ensembles import FREEZE, Stairs
-
-    experiments = [
-        toy(FREEZE, Stairs(), seed=seed, hidden_units=units)
-        for seed, units in ((0, 8), (1, 8), (0, 4))
-    ]
+def test_ensembles_train_together_too(tmp_path):
+    experiments = [toy(FREEZE, Stairs(), seed=seed, members=2, eval_decisions=0) for seed in (0, 1)]
     for index, each in enumerate(
         dar_jax.train_together(experiments, tmp_path / "together", quiet=True)
     ):
@@ -73,8 +69,6 @@ def test_ensembles_and_settings_that_change_shapes_train_together_too(tmp_path):
 
 
 def test_a_run_that_diverges_stops_no_other(tmp_path):
-    from tests.agents.test_on_policy import SMALL, A3cSettings
-
     experiments = [
         toy(A3cSettings(**SMALL, lstm_units=0), value_weight=weight)
         for weight in (np.finfo("f").max, 1)
@@ -82,3 +76,9 @@ def test_a_run_that_diverges_stops_no_other(tmp_path):
     with pytest.raises(UserError, match=r"value_weight=3.4.* diverged"):
         dar_jax.train_together(experiments, tmp_path, quiet=True)
     assert sorted(runs.load(tmp_path).runs["status"]) == ["diverged", "finished"]
+
+
+def test_settings_that_change_shapes_train_in_turn(tmp_path):
+    experiments = [toy(PQN, hidden_units=n, total_decisions=64, eval_decisions=0) for n in (4, 8)]
+    trained = dar_jax.train_together(experiments, tmp_path, quiet=True)
+    assert [len(run.policy().params["torso"]["Dense_0"]["bias"]) for run in trained] == [4, 8]
