@@ -8,11 +8,10 @@ import dar_jax
 import experiments
 from tests.support import ROOT, TOY_REPLAY, toy
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_training_commands_parse(page):
+def check(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         path = page.parent / target if target else page
@@ -29,6 +28,18 @@ def test_links_lead_somewhere_and_training_commands_parse(page):
                     if k not in ("seeds", "workdir")
                 }
             ).check()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_training_commands_parse(page):
+    check(page)
+
+
+@pytest.mark.parametrize("text", ["[a](nowhere.md)", "# Here\n[a](#there)", "`dqn --game=Nope`"])
+def test_a_broken_page_is_caught(text, tmp_path):
+    (tmp_path / "page.md").write_text(text)
+    with pytest.raises((AssertionError, dar_jax.UserError)):
+        check(tmp_path / "page.md")
 
 
 def test_the_example_of_a_new_agent_trains(tmp_path, monkeypatch):

@@ -51,6 +51,8 @@ def test_the_binaries_are_those_of_the_interface():
 def test_it_trains_resumes_evaluates_and_films(name, tmp_path):
     experiment = tiny(name)
     with compilations() as compiled:
+        jax.jit(lambda: 0)()  # The listener hears of it, so its silence below means something.
+        assert compiled
         for epoch in dar_jax.epochs(experiment, tmp_path, quiet=True):
             # Algorithm 1 has new work to compile in the epoch after its first clustering.
             if epoch.row["epoch"] <= 1 + (name == "multilevel"):
@@ -106,9 +108,7 @@ def test_the_command_line_from_training_to_the_clusters(tmp_path):
         "experiments.dfdqn", *tiny_flags("dfdqn"), "--preset=Quick", "--game=Q*bert", cwd=tmp_path
     )
     assert (
-        result.returncode == 0
-        and result.stderr == ""
-        and " sticky_actions=0.0 " in result.stdout
+        result.returncode == 0 and result.stderr == "" and " sticky_actions=0.0 " in result.stdout
     )
     (folder,) = (tmp_path / "runs").iterdir()
     assert folder.name == tiny("dfdqn").folder_name()

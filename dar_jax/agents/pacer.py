@@ -60,7 +60,7 @@ class HoldNetwork(nn.Module):
         y = Dense((1 + actions + ticks) * bins + ticks * actions)(self.torso(pixels))
         terms, b = y[:, : -ticks * actions], y[:, -ticks * actions :]
         v, a, k = jnp.split(terms.reshape(len(y), -1, bins), [1, 1 + actions], axis=1)
-        b, start = b.reshape(-1, ticks, actions, 1), 0.0
+        b, start = b.reshape(-1, ticks, actions, 1), jnp.zeros(())
         if self.bins:
             # One number per pair tilts its histogram, which starts near a value of 0.
             centres = Histogram(self.bins).centres
@@ -74,7 +74,7 @@ class Step(NamedTuple):
 
     entry: Entry
     learnable: jax.Array
-    next_action: jax.Array
+    next_action: Array
     next_learnable: jax.Array
     q_t: jax.Array  # [ticks, actions], by the target network
     choices_t: jax.Array  # [repeats, actions], by the online network, which picks among them
@@ -136,7 +136,7 @@ class Pacer:
             # While the game really held the action, its own return is exact.
             holding = jnp.where(known & (action_t == entry.output), g_t, q_t[:, entry.output])
             after = jnp.append(s.decision_gamma * choosing, holding[:-1])
-            g_tm1 = entry.reward + jnp.where(entry.terminal, 0, entry.discount * after)
+            g_tm1 = jnp.where(entry.terminal, 0, entry.discount * after) + entry.reward
             return g_tm1, g_tm1
 
         return jax.lax.scan(earlier, jnp.zeros(steps.q_t.shape[1]), steps, reverse=True)[1]

@@ -115,7 +115,8 @@ def _published(axes: Axes, runs: pd.DataFrame, source: bool | str) -> list[dict[
     """Draws Dopamine's scores, as far as the runs' frames, or else its first."""
     if not source or not runs["record"].map(dopamine.same_protocol).all():
         return []
-    scores, styles = dopamine.scores(runs["game"].iloc[0], None if source is True else source), []
+    scores = dopamine.scores(runs["game"].iloc[0], None if source is True else source)
+    styles: list[dict[str, Any]] = []
     for marker, (agent, own) in zip(itertools.cycle("s^Dvx"), scores.groupby("agent")):
         own = own[own["frames"] <= max(runs["frames"].max(), own["frames"].min())]
         line = "" if source is True else ":"  # The packaged points are too far apart to join.

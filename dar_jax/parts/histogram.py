@@ -18,7 +18,7 @@ def squash(x: Array) -> jax.Array:
 
 
 def unsquash(y: Array) -> jax.Array:
-    return y * (jnp.abs(y) + 2)
+    return (jnp.abs(y) + 2) * y
 
 
 @dataclasses.dataclass(frozen=True)

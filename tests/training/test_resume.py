@@ -131,6 +131,23 @@ def test_a_lost_config_strands_nothing(folder, damage):
     assert (train(toy(), folder).path / "config.json").read_text() == whole
 
 
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        ({"format_version": 3}, "upgrade dar_jax"),
+        (
+            {"classes": dict.fromkeys(("env", "agent", "run"), "json:JSONDecoder")},
+            "not a class of settings",
+        ),
+        ({"classes": dict.fromkeys(("env", "agent", "run"), "gone:Mine")}, "gone:Mine.*PYTHONPATH"),
+    ],
+)
+def test_a_config_that_cannot_be_followed_is_refused(folder, change, cause):
+    Run(folder).save_config(Run(folder).config.updated(**change))
+    with pytest.raises(UserError, match=cause):
+        Scorer(Run(folder))
+
+
 def test_a_checkpoint_from_before_any_training_is_not_scored(tmp_path):
     next(iter(epochs := dar_jax.epochs(toy(), tmp_path, quiet=True)))
     epochs.close()
@@ -171,6 +188,17 @@ def drop_a_part(path):
             new.writestr(name, data)
 
 
+def rewrite_the_key(change):
+    def damage(path):
+        with zipfile.ZipFile(path) as old:
+            parts = {name: old.read(name) for name in old.namelist()}
+        with zipfile.ZipFile(path, "w") as new:
+            for name, data in parts.items():
+                new.writestr(name, change(data) if name == "state/learners/0/key.npy" else data)
+
+    return damage
+
+
 def flip_a_bit(path):
     data = bytearray(path.read_bytes())
     data[data.index(b"ring/rows/frames") + 5000] ^= 1
@@ -178,7 +206,15 @@ def flip_a_bit(path):
 
 
 @pytest.mark.parametrize(
-    "damage", [drop_a_part, flip_a_bit, lambda p: os.truncate(p, 9999), os.remove]
+    "damage",
+    [
+        drop_a_part,
+        flip_a_bit,
+        rewrite_the_key(lambda data: data + b"more"),
+        rewrite_the_key(lambda data: data.replace(b"(2,), ", b"(1, 2)")),
+        lambda p: os.truncate(p, 9999),
+        os.remove,
+    ],
 )
 def test_a_damaged_checkpoint_is_an_error_and_nothing_is_lost(folder, damage):
     damage(folder / "checkpoint.npz")
