@@ -40,7 +40,7 @@ def main(options: Options) -> None:
         kept = kept[kept["game"].map(plain_name).isin(map(plain_name, options.games))]
     if kept.empty:
         raise UserError("--games and --exclude leave no run to report on.")
-    results = runs.Results.of(kept, results.epochs, results.skipped)
+    results = results.only(kept["run"])
     if options.arm:
         parts = (text.partition("->") for text in options.arm)
         results = results.select({label: name.strip() for label, _, name in parts})

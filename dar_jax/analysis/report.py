@@ -64,6 +64,8 @@ def write(results: Results, folder: Path, published: bool | str = False) -> Path
     for table in tables.make(results.runs):
         _write(folder / f"{table.name}.tex", table.to_latex())
         sections[table.title] = f"<p>{html.escape(table.note)}</p>{table.to_html()}"
+    if any(cohorts(results.runs)):
+        sections["Across games"] = "<p>On the games that all the arms of a budget played.</p>"
     sections["Learning curves"] = (
         "<p>The mean over seeds, with its 95% bootstrap interval. Unfinished runs are dashed. "
         "Agents that look at every tick are compared by frames and time only.</p>"

@@ -50,8 +50,10 @@ class Results:
             if name and part["arm"].nunique() > 1:
                 found = "; ".join(part["arm"].unique())
                 raise UserError(f"--arm: {name!r} can name only one arm, but it matches: {found}.")
-            parts.append(part.assign(agent=name, arm=name) if name else part)
-        runs = pd.concat(parts).drop_duplicates("run")
+            parts.append(part.assign(name=name))
+        runs = labels.labelled(pd.concat(parts).drop_duplicates("run"))
+        chosen = runs.pop("name")
+        runs = runs.assign(**{k: chosen.where(chosen != "", runs[k]) for k in ("agent", "arm")})
         if runs["arm"].nunique() < self.runs.loc[runs.index, "arm"].nunique():
             raise UserError("--arm: two arms would have the same name; give each its own.")
         return self.of(runs, self.epochs, self.skipped)

@@ -1,6 +1,7 @@
 """The report's tables, as DataFrames of text, and their CSV and LaTeX forms."""
 
 import itertools
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ class Table(NamedTuple):
         """A `tabular` that needs no package, after its note as a comment."""
         head, *rows = self._styled("latex").to_latex().translate(_LATEX).splitlines()
         lines = [
-            f"% {' '.join(self.note.split())}",
+            *(f"% {line}" for line in textwrap.wrap(self.note, 98)),
             head,
             r"\hline",
             rows[0],

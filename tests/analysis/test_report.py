@@ -199,12 +199,12 @@ def test_labels_show_what_differs_and_can_be_chosen_renamed_and_ordered(tmp_path
             workdir=str(tmp_path), arm=["*=20 -> Long & slow", "DFDQN*"], exclude=["*4,20"]
         )
     )
-    rows = (tmp_path / "report" / "scores.tex").read_text().splitlines()
-    assert rows[5:7] == [
+    note, table = (tmp_path / "report" / "scores.tex").read_text().split("\\begin")
+    assert table.splitlines()[4:6] == [
         r"Alien & Long \& slow & 5.0 & 1 \\",
         r"Alien & dfdqn repeats=4 & 5.0 & 1 \\",
     ]
-    assert "200 decisions" in rows[0]
+    assert "200 decisions" in note.replace("\n%", "")
     for arms, cause in (
         ({"*": "All"}, "only one arm"),
         (["pqn"], "no arm matches"),
