@@ -130,6 +130,10 @@ class Experiment:
 
     def check(self) -> None:
         """Refuses settings that do not fit each other."""
+        if self.run.num_envs % (self.run.game_groups or 1):
+            raise UserError(
+                f"--game_groups={self.run.game_groups} must divide --num_envs={self.run.num_envs}."
+            )
         self.agent.check(self.run, self.env)
 
     def spec(self, to_train: bool = True) -> Spec:

@@ -135,6 +135,13 @@ class RunSettings(Settings):
 
     seed: int = setting(0, "Seeds the agent and the games.", low=0, high=2**32 - 1)
     num_envs: int = setting(64, "Games played at once in training.", low=1, high=4096)
+    game_groups: int | None = setting(
+        None,
+        "Groups of games that take turns to choose while the others play. By default a GPU has 2.",
+        low=1,
+        high=8,
+        learning=False,
+    )
     total_decisions: int | None = setting(
         50_000_000, "Training budget in decisions.", low=1, high=MAX_COUNT, learning=False
     )
@@ -257,6 +264,11 @@ class AgentSettings(Settings):
         choices=("decision", "frame"),
     )
     gamma: float = setting(0.99, "The discount.", low=0, high=1)
+    rewards: str = setting(
+        "clipped",
+        "A reward r is learned `clipped` to [-1, 1], as the `root` sqrt(r + 1) - 1, or `raw`.",
+        choices=("clipped", "root", "raw"),
+    )
 
     @property
     def env_repeats(self) -> tuple[int, ...]:

@@ -45,12 +45,16 @@ GAME = Atari(frame_size=42, sticky_actions=0.25, stall_frames=18_000)
 # Sizes for a GPU beside 16 cores. They have not been tuned on one.
 GPU = dict(
     frame_size=84,
-    torso="nature_norm",
+    torso="resnet",
+    value_bins=51,
+    rewards="root",
+    sequence_ticks=8,
+    adam_epsilon=2e-5,
     hidden_units=512,
     num_envs=128,
     replay_capacity=1_000_000,
     warmup_decisions=20_000,
-    epsilon_decisions=250_000,
+    epsilon_decisions=100_000,
     batch_size=32,
     update_period_decisions=64,
     target_period_decisions=4_096,

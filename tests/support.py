@@ -103,6 +103,7 @@ class Single(Trainer):
 
     experiment = property(lambda self: self.experiments[0])
     history = property(lambda self: self.histories[0])
+    player = property(lambda self: self.players[0])
     agent = property(lambda self: self.stack.agents[0])
     state = property(lambda self: self.driver.state)
     learner = property(lambda self: self.state.learners[0])

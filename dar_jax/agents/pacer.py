@@ -36,11 +36,19 @@ class PacerSettings(ReplaySettings):
     looks_every_tick: ClassVar[bool] = True
 
     decision_gamma: float = setting(0.99, "The discount of a new choice: its price.", low=0, high=1)
+    margin: float = setting(
+        0.0, "The share of the best value that the shortest repeat must gain to be chosen.", low=0, high=1
+    )
     sequence_ticks: int = setting(12, "Ticks in each of a batch's sequences.", low=1, high=256)
     q_lambda: float = setting(0.75, "The lambda of the returns.", low=0, high=1)
     value_bins: int = setting(
         0, "Learn each value as a histogram of this many bins; 0 is off.", low=0, high=512
     )
+
+    @property
+    def histogram(self) -> Histogram | None:
+        reach = (-3, 12) if self.rewards == "clipped" else (-4, 26)
+        return Histogram(self.value_bins, *reach) if self.value_bins else None
 
     def build(self, spec: Spec) -> Agent:
         return ReplayAgent(QLearner(self, spec, Pacer(self, spec)))
@@ -52,18 +60,22 @@ class HoldNetwork(nn.Module):
     torso: nn.Module
     ticks: int
     actions: int
-    bins: int
+    histogram: Histogram | None
 
     @nn.compact
     def __call__(self, pixels: jax.Array) -> jax.Array:
-        ticks, actions, bins = self.ticks, self.actions, self.bins or 1
+        ticks, actions, bins = (
+            self.ticks,
+            self.actions,
+            self.histogram.bins if self.histogram else 1,
+        )
         y = Dense((1 + actions + ticks) * bins + ticks * actions)(self.torso(pixels))
         terms, b = y[:, : -ticks * actions], y[:, -ticks * actions :]
         v, a, k = jnp.split(terms.reshape(len(y), -1, bins), [1, 1 + actions], axis=1)
         b, start = b.reshape(-1, ticks, actions, 1), jnp.zeros(())
-        if self.bins:
+        if self.histogram:
             # One number per pair tilts its histogram, which starts near a value of 0.
-            centres = Histogram(self.bins).centres
+            centres = self.histogram.centres
             b, start = b * centres, -jnp.abs(centres) * 2
         by_length = LENGTH_GAIN * (k[:, :, None] + b)
         return start + (v + a - a.mean(1, keepdims=True))[:, None] + by_length
@@ -97,15 +109,24 @@ class Pacer:
     @property
     def network(self) -> HoldNetwork:
         torso, ticks = self.settings.network.make_torso(self.spec), int(self.offered[-1]) + 1
-        return HoldNetwork(torso, ticks, self.spec.num_actions, self.settings.value_bins)
+        return HoldNetwork(torso, ticks, self.spec.num_actions, self.settings.histogram)
 
     def values(self, outputs: jax.Array) -> jax.Array:
-        bins = self.settings.value_bins
-        return Histogram(bins).value(outputs) if bins else outputs[..., 0]
+        histogram = self.settings.histogram
+        return histogram.value(outputs) if histogram else outputs[..., 0]
 
     def choice_values(self, params: Tree, pixels: Array) -> jax.Array:
         q = self.values(forward(self.network, params, pixels)[:, self.offered])
         return q.reshape(len(q), -1)
+
+    def preferences(self, q: jax.Array) -> jax.Array:
+        """From the values [..., repeats, actions] of the choices.
+
+        The best of several noisy values is too high, so choosing again soon looks better than it is.
+        """
+        length = (self.offered - self.offered[0]) / max(np.ptp(self.offered), 1)
+        best = jnp.abs(q.max((-2, -1), keepdims=True))
+        return q + self.settings.margin * best * length[:, None]
 
     def initial_carry(self, num_envs: int) -> Commitment:
         return uncommitted(num_envs)
@@ -116,9 +137,9 @@ class Pacer:
         choosing, tick = (carry.ticks == 0) | observation.new_life, self.spec.tick_frames
         # Only the games that are at a decision go through the network.
         network = functools.partial(self.choice_values, policy.params)
-        greedy = kernels.routed([network], jnp.where(choosing, 0, -1), observation.pixels).argmax(
-            -1
-        )
+        q = kernels.routed([network], jnp.where(choosing, 0, -1), observation.pixels)
+        preferences = self.preferences(q.reshape(len(q), len(self.offered), -1))
+        greedy = preferences.reshape(q.shape).argmax(-1)
         explorer = Explorer(self.space, self.settings.explorer.exploration, tick)
         output, hold = explorer.batch(key, greedy, carry.hold, observation.new_life, policy)
         new = Commitment(output, self.space.repeat(output) // tick, output == greedy, hold)
@@ -156,12 +177,12 @@ class Pacer:
             entries.output[:, 1:],
             learnable[:, 1:].at[:, -1].set(False),
             self.values(outputs(target, pixels[:, 1:])),
-            self.values(jax.lax.stop_gradient(online)[:, 1:, self.offered]),
+            self.preferences(self.values(jax.lax.stop_gradient(online)[:, 1:, self.offered])),
         )
         returns = jax.vmap(self.targets)(steps)
         taken = jax.nn.one_hot(steps.entry.output, self.spec.num_actions)[:, :, None, :, None]
         chosen, used = (online[:, :-1] * taken).sum(3), steps.learnable[..., None]
         returns, q_tm1 = jnp.where(used, returns, 0), self.values(chosen)
         error = jnp.where(used, returns - q_tm1, 0)
-        losses = Histogram(s.value_bins).loss(chosen, returns) if s.value_bins else s.penalty(error)
+        losses = s.histogram.loss(chosen, returns) if s.histogram else s.penalty(error)
         return Loss(jnp.where(used, losses, 0).mean((1, 2)), td_metrics(q_tm1, error))

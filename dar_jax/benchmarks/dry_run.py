@@ -14,13 +14,14 @@ import numpy as np
 from jax.experimental import topologies
 from jax.typing import DTypeLike
 
-from dar_jax.core import Metrics, Outcome, Rollout, Screen, Spec, Transition, Tree, UserError
+from dar_jax.core import Metrics, Outcome, Screen, Spec, Tree, UserError
 from dar_jax.experiment import Experiment
 from dar_jax.storage.history import History
 from dar_jax.training import evaluation, seeds
 from dar_jax.training.drivers import ReplayDriver, make_driver
 from dar_jax.training.player import Player
 from dar_jax.training.stack import Stack
+from dar_jax.training.trainer import game_groups, take_turn
 
 DEVICES = {"h100": 84_942_979_072}
 """Each one's memory. Its description, from XLA's own list of targets, is beside this file."""
@@ -94,16 +95,22 @@ def calls(experiments: Sequence[Experiment]) -> tuple[list[Any], list[Any], Metr
     key, clock = seeds.key(0, seeds.Use.AGENT), History().clock(first.run.limits())
     keys, clock = stack.join([(key, clock)] * len(experiments))
     driver = make_driver(stack, keys)
-    player = Player(stack, _StillGames(spec, len(experiments) * spec.num_envs, longest), keys)
-    start, carry, transitions = len(stack.calls), player.carry, []
-    for _ in range(driver.rollout_decisions):
-        seen, decision = player.observation, player.choose(functools.partial(driver.act, clock))
+    groups, none = game_groups(first.run, cpu=False), np.zeros(len(experiments), np.int64)
+    games = _StillGames(spec, len(experiments) * spec.num_envs // groups, longest)
+    players = [Player(stack, games, keys) for _ in range(groups)]
+
+    def begin(player: Player) -> None:
+        player.choose(functools.partial(driver.act, clock))
+        player.start()
+
+    def learn() -> None:
         if isinstance(driver, ReplayDriver):
             owed = -(-spec.num_envs // first.settings()["update_period_decisions"])
-            none = np.zeros(len(experiments), np.int64)
             driver.catch_up(0, none, none + owed, clock)
-        transitions.append(Transition(seen, decision, player.play()))
-    driver.take_in(Rollout(carry, tuple(transitions), player.observation, player.carry), clock)
+
+    for _ in range(2):  # In the first, no group is playing yet.
+        start = len(stack.calls)
+        driver.take_in(take_turn(driver, players, begin, learn), clock)
     turn = stack.calls[start:]
     sent = [x for _, args in turn for x in jax.tree.leaves(args) if not isinstance(x, _OnDevice)]
     decisions = len(experiments) * spec.num_envs * driver.rollout_decisions
@@ -113,7 +120,7 @@ def calls(experiments: Sequence[Experiment]) -> tuple[list[Any], list[Any], Metr
         "dispatches_per_decision": len(turn) / decisions,
         "transfers_to_device_per_decision": len(sent) / decisions,
         "bytes_to_device_per_decision": _size(sent) / decisions,
-        "waits_for_device_per_decision": driver.rollout_decisions / decisions,
+        "waits_for_device_per_decision": groups * driver.rollout_decisions / decisions,
     }
     if isinstance(driver, ReplayDriver):
         # The last update before a target copy, by the last learner.

@@ -43,6 +43,11 @@ def materialise(tree: Tree) -> Tree:
     return _barrier(tree) if _fast.get() else tree
 
 
+def narrowed(x: jax.Array) -> jax.Array:
+    """In bfloat16, which halves an accelerator's work, and which most CPUs only emulate."""
+    return x if _fast.get() else x.astype(jnp.bfloat16)
+
+
 def when(needed: Array, compute: Callable[[], jax.Array], otherwise: jax.Array) -> jax.Array:
     """A CPU skips work that is not needed. An accelerator would make the host wait to branch."""
     if _fast.get():

@@ -38,7 +38,7 @@ LAYOUTS = {
     "quick": Layout(((16, 4, 2), (32, 4, 2)), init="he", normed_dense=True, centred=True),
     "dense": Layout((), init="he"),
 }
-MODULES = {"impala": "dar_jax.parts.impala:Impala"}
+MODULES = {"impala": "dar_jax.parts.impala:Impala", "resnet": "dar_jax.parts.resnet:ResNet"}
 # Variance scaling's (scale, mode, distribution). `uniform` is Torch's rule, as the papers use.
 _SCALING = {
     "uniform": (1 / 3, "fan_in", "uniform"),
@@ -163,6 +163,8 @@ class Conv(nn.Module):
             x = jnp.pad(x, padding)
         shape = (self.size, self.size, inputs, self.channels)
         kernel, bias = _weights(self, self.scheme, shape, 2, 3)
+        if not pixels:
+            kernel, bias = kernel.astype(x.dtype), bias.astype(x.dtype)
         convolve = kernels.convolve_pixels if pixels else kernels.convolve
         y = convolve(x, kernel, self.stride)
         if background is not None:

@@ -1,5 +1,6 @@
 """From the facts of play to learning targets. Written for one game; agents vmap them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -7,7 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from dar_jax.core import BASE_FRAMES, Array, Outcome, Rollout, Spec, Transition
+from dar_jax.parts.histogram import squash
 from dar_jax.settings import AgentSettings
+
+_REWARDS: dict[str, Callable[[Array], jax.Array]] = {
+    "clipped": lambda reward: jnp.clip(reward, -1, 1),
+    "root": squash,
+    "raw": jnp.asarray,
+}
 
 
 class Feedback(NamedTuple):
@@ -22,12 +30,13 @@ class Feedback(NamedTuple):
 
 def feedback(outcome: Outcome, settings: AgentSettings, spec: Spec) -> Feedback:
     """Clips and discounts by the `discount_per` rule. Leading axes are free."""
+    learned = _REWARDS[settings.rewards]
     if settings.discount_per == "decision":
-        reward = jnp.clip(outcome.rewards.sum(-1), -1, 1)
+        reward = learned(outcome.rewards.sum(-1))
         discount = jnp.full_like(reward, settings.gamma)
     else:
         elapsed = jnp.arange(outcome.rewards.shape[-1]) * spec.tick_frames / BASE_FRAMES
-        reward = (jnp.clip(outcome.rewards, -1, 1) * settings.gamma**elapsed).sum(-1)
+        reward = (learned(outcome.rewards) * settings.gamma**elapsed).sum(-1)
         discount = settings.gamma ** (jnp.asarray(outcome.frames) / BASE_FRAMES)
     terminal = jnp.logical_or(outcome.game_over, outcome.life_lost & spec.life_is_terminal)
     return Feedback(

@@ -32,8 +32,14 @@ def _act(agent: Agent, state: Tree, clock: Clock, *inputs: Any) -> tuple[Decisio
     return agent.act(agent.policy(state, clock, training=True), *inputs)
 
 
+def _joined(groups: tuple[Tree, ...]) -> Tree:
+    return jax.tree.map(lambda *x: jnp.concatenate(x), *groups)
+
+
 class Driver(abc.ABC):
     rollout_decisions = 1
+    acts_ahead = False
+    """Whether a choice may be made before the rollout that precedes it is taken in."""
     ring: Ring | None = None
 
     def __init__(self, stack: Stack, keys: Array):
@@ -64,11 +70,13 @@ class Driver(abc.ABC):
         """Dispatches work that can run while the emulators step."""
 
     @abc.abstractmethod
-    def take_in(self, rollout: Rollout, clock: Clock) -> None: ...
+    def take_in(self, rollouts: tuple[Rollout, ...], clock: Clock) -> None: ...
 
 
-def _prepare(agent: RolloutAgent, state: Tree, rollout: Rollout) -> tuple[Tree, Minibatches]:
-    return agent.prepare(state, rollout)
+def _prepare(
+    agent: RolloutAgent, state: Tree, rollouts: tuple[Rollout, ...]
+) -> tuple[Tree, Minibatches]:
+    return agent.prepare(state, _joined(rollouts))
 
 
 def _learn(
@@ -86,8 +94,8 @@ class RolloutDriver(Driver):
         super().__init__(stack, keys)
         self.rollout_decisions = agent.rollout_decisions
 
-    def take_in(self, rollout: Rollout, clock: Clock) -> None:
-        state, batches = self.stack.call(_prepare, self.state, rollout, donate=True)
+    def take_in(self, rollouts: tuple[Rollout, ...], clock: Clock) -> None:
+        state, batches = self.stack.call(_prepare, self.state, rollouts, donate=True)
         counts = np.full(self.stack.shape, batches.size)
         state, steps = self.stack.repeat(_learn, state, counts, batches, clock)
         self.state = self.stack.call(_refresh, state, donate=True)
@@ -124,12 +132,17 @@ def _regroup(agent: OffPolicyAgent, state: Tree) -> Tree:
     return agent.regroup(state)
 
 
-def _remember(agent: OffPolicyAgent, both: tuple[Tree, Ring], transition: Transition) -> Tree:
+def _remember(
+    agent: OffPolicyAgent, both: tuple[Tree, Ring], groups: tuple[Transition, ...]
+) -> Tree:
+    transition = _joined(groups)
     state, entry = agent.observe(both[0], transition)
     return state, agent.q.replay.add(both[1], transition.observation.pixels[:, -1], entry)
 
 
 class ReplayDriver(Driver):
+    acts_ahead = True
+
     def __init__(self, stack: Stack, keys: Array, agent: OffPolicyAgent):
         super().__init__(stack, keys)
         self._agent, ring = agent, stack.call(_ring_without_frames, once=True)
@@ -168,9 +181,9 @@ class ReplayDriver(Driver):
             self.steps, done = self.steps + steps, stop
         self.state = self.state._replace(learners=tuple(learners))
 
-    def take_in(self, rollout: Rollout, clock: Clock) -> None:
-        both = self.state, self.ring
-        self.state, self.ring = self.stack.call(_remember, both, *rollout.transitions, donate=True)
+    def take_in(self, rollouts: tuple[Rollout, ...], clock: Clock) -> None:
+        both, groups = (self.state, self.ring), tuple(x.transitions[0] for x in rollouts)
+        self.state, self.ring = self.stack.call(_remember, both, groups, donate=True)
 
 
 def make_driver(stack: Stack, keys: Array) -> Driver:

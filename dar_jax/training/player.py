@@ -1,16 +1,18 @@
 """Plays a policy on a batch of games. Training and evaluation both collect through it."""
 
 import contextlib
+import functools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from dar_jax.agents.base import Agent
-from dar_jax.core import STACK, Array, Decision, Env, Observation, Outcome, Screen, Tree
+from dar_jax.core import STACK, Array, Decision, Env, Observation, Outcome, Screen, Transition, Tree
 from dar_jax.training.stack import Stack
 
 
@@ -59,27 +61,50 @@ class Player:
     def __init__(self, stack: Stack, env: Env, key: Array, phases: Phases | None = None):
         self._stack, self._env, self._key = stack, env, key
         self._phase = phases or Phases()
+        self._result: Callable[[], tuple[Outcome, Screen]] | None = None
         self.ids = np.arange(env.num_envs).reshape(*stack.shape, -1)
         """The env's game in each row of each run's batch."""
         screen = env.reset()
         blank, self.carry = stack.call(_start, screen.frame[self.ids], once=True)
         self._look(blank, screen)
 
+    @property
+    def playing(self) -> bool:
+        return self._result is not None
+
     def choose(self, actor: Actor) -> Decision:
         with self._phase("acting"):
-            decision, self.carry = actor(self.carry, self.observation, self._act_key)
-            self._buttons = jax.device_get((decision.action, decision.repeat))
-        return decision
+            self._decision, self.carry = actor(self.carry, self.observation, self._act_key)
+            self._buttons = jax.device_get((self._decision.action, self._decision.repeat))
+        return self._decision
+
+    def start(self, live: np.ndarray | slice = slice(None), thread: Executor | None = None) -> None:
+        """Plays the latest choice where `live` selects along the leading axis.
+
+        With no `thread`, the games wait for `finish`.
+        """
+        action, repeat = (
+            np.zeros((self._env.num_envs, *x.shape[self.ids.ndim :]), x.dtype)
+            for x in self._buttons
+        )
+        action[self.ids[live]], repeat[self.ids[live]] = (x[live] for x in self._buttons)
+        step = functools.partial(self._step, action, repeat)
+        self._result = thread.submit(step).result if thread else step
+
+    def finish(self) -> Transition:
+        assert self._result
+        (outcome, screen), seen, self._result = self._result(), self.observation, None
+        with self._phase("transfer"):
+            self._look(seen.pixels, screen)
+        return Transition(seen, self._decision, Outcome(*(x[self.ids] for x in outcome)))
 
     def play(self, live: np.ndarray | slice = slice(None)) -> Outcome:
-        """Runs the latest choice where `live` selects along the leading axis."""
-        action, repeat = np.zeros((2, self._env.num_envs), np.int32)
-        action[self.ids[live]], repeat[self.ids[live]] = (x[live] for x in self._buttons)
+        self.start(live)
+        return self.finish().outcome
+
+    def _step(self, action: np.ndarray, repeat: np.ndarray) -> tuple[Outcome, Screen]:
         with self._phase("emulator"):
-            outcome, screen = self._env.step(action, repeat)
-        with self._phase("transfer"):
-            self._look(self.observation.pixels, screen)
-        return Outcome(*(x[self.ids] for x in outcome))
+            return self._env.step(action, repeat)
 
     def keep(self, rows: np.ndarray) -> None:
         """Shrinks a single run's batch to `rows`."""

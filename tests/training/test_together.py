@@ -9,7 +9,7 @@ from dar_jax.analysis import runs
 from dar_jax.training import stack
 from tests.agents.test_ensembles import FREEZE, Stairs
 from tests.agents.test_on_policy import PQN, SMALL, A3cSettings
-from tests.support import run, tiny, tiny_flags, toy
+from tests.support import Dice, mean_score, run, tiny, tiny_flags, toy, trained
 
 
 def assert_alike(together, alone):
@@ -80,5 +80,20 @@ def test_a_run_that_diverges_stops_no_other(tmp_path):
 
 def test_settings_that_change_shapes_train_in_turn(tmp_path):
     experiments = [toy(PQN, hidden_units=n, total_decisions=64, eval_decisions=0) for n in (4, 8)]
-    trained = dar_jax.train_together(experiments, tmp_path, quiet=True)
-    assert [len(run.policy().params["torso"]["Dense_0"]["bias"]) for run in trained] == [4, 8]
+    both = dar_jax.train_together(experiments, tmp_path, quiet=True)
+    assert [len(run.policy().params["torso"]["Dense_0"]["bias"]) for run in both] == [4, 8]
+
+
+@pytest.mark.parametrize("agent", [None, PQN])
+def test_groups_of_games_that_take_turns_keep_each_games_record_whole(agent):
+    trainer = trained(toy(agent, Dice(), game_groups=2), 400)
+    for player in trainer.players:
+        in_flight = player.finish().outcome.rewards.sum() if player.playing else 0
+        trainer.history.train_scores.append(in_flight - player._env.emulator.paid)
+    assert sum(trainer.history.train_scores) + trainer.scores_in_flight.sum() == 0
+    assert trainer.history.updates == trained(toy(agent, Dice()), 400).history.updates > 0
+
+
+def test_groups_of_games_learn_the_corridor():
+    trainer = trained(toy(game_groups=2, total_decisions=12_000))
+    assert mean_score(trainer, 4, 4) == 1
