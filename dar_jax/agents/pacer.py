@@ -36,9 +36,6 @@ class PacerSettings(ReplaySettings):
     looks_every_tick: ClassVar[bool] = True
 
     decision_gamma: float = setting(0.99, "The discount of a new choice: its price.", low=0, high=1)
-    margin: float = setting(
-        0.0, "The share of the best value that the shortest repeat must gain to be chosen.", low=0, high=1
-    )
     sequence_ticks: int = setting(12, "Ticks in each of a batch's sequences.", low=1, high=256)
     q_lambda: float = setting(0.75, "The lambda of the returns.", low=0, high=1)
     value_bins: int = setting(
@@ -119,15 +116,6 @@ class Pacer:
         q = self.values(forward(self.network, params, pixels)[:, self.offered])
         return q.reshape(len(q), -1)
 
-    def preferences(self, q: jax.Array) -> jax.Array:
-        """From the values [..., repeats, actions] of the choices.
-
-        The best of several noisy values is too high, so choosing again soon looks better than it is.
-        """
-        length = (self.offered - self.offered[0]) / max(np.ptp(self.offered), 1)
-        best = jnp.abs(q.max((-2, -1), keepdims=True))
-        return q + self.settings.margin * best * length[:, None]
-
     def initial_carry(self, num_envs: int) -> Commitment:
         return uncommitted(num_envs)
 
@@ -138,8 +126,7 @@ class Pacer:
         # Only the games that are at a decision go through the network.
         network = functools.partial(self.choice_values, policy.params)
         q = kernels.routed([network], jnp.where(choosing, 0, -1), observation.pixels)
-        preferences = self.preferences(q.reshape(len(q), len(self.offered), -1))
-        greedy = preferences.reshape(q.shape).argmax(-1)
+        greedy = q.argmax(-1)
         explorer = Explorer(self.space, self.settings.explorer.exploration, tick)
         output, hold = explorer.batch(key, greedy, carry.hold, observation.new_life, policy)
         new = Commitment(output, self.space.repeat(output) // tick, output == greedy, hold)
@@ -147,20 +134,26 @@ class Pacer:
 
     def targets(self, steps: Step) -> jax.Array:
         """[sequence, ticks]: for each tick played, the return of holding its action for every k."""
-        s, offered = self.settings, jnp.asarray(self.offered)
+        s, ticks = self.settings, steps.q_t.shape[1]
 
-        def earlier(g_t: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
+        def ahead(step: Step) -> tuple[jax.Array, ...]:
+            """What does not depend on later returns: the best value, the held ones, and two masks."""
             entry, _, action_t, known, q_t, choices_t = step
-            best = q_t[offered].ravel()[choices_t.argmax()]
-            played = g_t[offered[choices_t[:, action_t].argmax()]]
-            choosing = jnp.where(known, best + s.q_lambda * (played - best), best)
+            best = q_t[self.offered].ravel()[choices_t.argmax()]
+            length = jnp.asarray(self.offered)[choices_t[:, action_t].argmax()]
+            kept = known & (action_t == entry.output)
+            return best, q_t[:, entry.output], known & (jnp.arange(ticks) == length), kept
+
+        def earlier(g_t: jax.Array, x: Tree) -> tuple[jax.Array, jax.Array]:
+            entry, (best, held, played, kept) = x
+            choosing = best + s.q_lambda * jnp.where(played, g_t - best, 0).sum()
             # While the game really held the action, its own return is exact.
-            holding = jnp.where(known & (action_t == entry.output), g_t, q_t[:, entry.output])
-            after = jnp.append(s.decision_gamma * choosing, holding[:-1])
+            after = jnp.append(s.decision_gamma * choosing, jnp.where(kept, g_t, held)[:-1])
             g_tm1 = jnp.where(entry.terminal, 0, entry.discount * after) + entry.reward
             return g_tm1, g_tm1
 
-        return jax.lax.scan(earlier, jnp.zeros(steps.q_t.shape[1]), steps, reverse=True)[1]
+        inputs = steps.entry, jax.vmap(ahead)(steps)
+        return kernels.backwards(earlier, jnp.zeros(ticks), inputs)
 
     def losses(self, params: Tree, target: Tree, batch: Batch, key: jax.Array) -> Loss:
         s = self.settings
@@ -177,7 +170,7 @@ class Pacer:
             entries.output[:, 1:],
             learnable[:, 1:].at[:, -1].set(False),
             self.values(outputs(target, pixels[:, 1:])),
-            self.preferences(self.values(jax.lax.stop_gradient(online)[:, 1:, self.offered])),
+            self.values(jax.lax.stop_gradient(online)[:, 1:, self.offered]),
         )
         returns = jax.vmap(self.targets)(steps)
         taken = jax.nn.one_hot(steps.entry.output, self.spec.num_actions)[:, :, None, :, None]

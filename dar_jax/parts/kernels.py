@@ -60,6 +60,11 @@ def short_loop(count: int, body: Callable[[int, Tree], Tree], start: Tree) -> Tr
     return lax.fori_loop(0, count, body, start, unroll=not _fast.get())
 
 
+def backwards(step: Callable[[Tree, Tree], tuple[Tree, Tree]], last: Tree, inputs: Tree) -> Tree:
+    """The outputs of a scan from the end. An accelerator gets it unrolled, to fuse its tiny steps."""
+    return lax.scan(step, last, inputs, reverse=True, unroll=1 if _fast.get() else 32)[1]
+
+
 def dense(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """`kernel` is [out, in], and stays the left operand, which XLA reads without repacking."""
     return jnp.moveaxis(materialise(jnp.tensordot(kernel, x, (1, -1))), 0, -1)

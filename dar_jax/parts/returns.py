@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from dar_jax.core import BASE_FRAMES, Array, Outcome, Rollout, Spec, Transition
+from dar_jax.parts import kernels
 from dar_jax.parts.histogram import squash
 from dar_jax.settings import AgentSettings
 
@@ -60,7 +61,7 @@ def lambda_returns(f: Feedback, values: jax.Array, lambda_: float) -> jax.Array:
         g_tm1 = jnp.where(f_t.truncated, v_tm1, g_tm1)
         return g_tm1, g_tm1
 
-    return jax.lax.scan(earlier, values[-1], (f, values[:-1], values[1:]), reverse=True)[1]
+    return kernels.backwards(earlier, values[-1], (f, values[:-1], values[1:]))
 
 
 def n_step(rewards: Array, discounts: Array, n: jax.Array) -> tuple[jax.Array, jax.Array]:
