@@ -17,10 +17,10 @@ Metrics = dict[str, Any]
 Extras = TypeVar("Extras")
 
 STACK = 4
-"""Decision frames in one observation."""
+"""Decision frames in one observation, unless the game's settings say otherwise."""
 
 BASE_FRAMES = 4
-"""The usual repeat: the longest tick, and the span that one gamma discounts."""
+"""Atari's usual repeat: the longest tick, and the span that one gamma discounts."""
 
 
 class UserError(Exception):
@@ -33,11 +33,28 @@ class Spec:
 
     num_envs: int
     num_actions: int
-    frame_shape: tuple[int, int]
+    frame_shape: tuple[int, ...]  # A uint8 image's height and width, or a float32 vector's length.
     tick_frames: int
     life_is_terminal: bool
     mean_frame: bytes | None = dataclasses.field(default=None, repr=False)
-    """What random play shows on average, for a torso that starts from it."""
+    """What random play shows on average, for a torso that starts from it; for vectors, then its spread."""
+    stack: int = STACK
+    base_frames: int = BASE_FRAMES
+    action_size: int = 0
+    """If above 0, an action is this many numbers from -1 to 1, and `num_actions` is 1."""
+
+    @property
+    def images(self) -> bool:
+        return len(self.frame_shape) == 2
+
+    @property
+    def frame_dtype(self) -> np.dtype:
+        return np.dtype(np.uint8 if self.images else np.float32)
+
+    def random_actions(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        if self.action_size:
+            return rng.uniform(-1, 1, (*shape, self.action_size)).astype(np.float32)
+        return rng.integers(self.num_actions, size=shape)
 
 
 class Clock(NamedTuple):
@@ -50,7 +67,7 @@ class Clock(NamedTuple):
 class Screen(NamedTuple):
     """What a game shows before a decision."""
 
-    frame: Array  # uint8 [games, height, width]
+    frame: Array  # uint8 [games, height, width], or float32 [games, features]
     first: Array  # bool [games]: a new game
     level: Array  # int32 [games]: 0 where the game's levels are not known
     new_life: Array  # bool [games]: a new game, or a new life where a lost one is terminal
@@ -69,7 +86,7 @@ class Outcome(NamedTuple):
 class Observation(NamedTuple):
     """A `Screen` with the frames of the decisions before it, zero before the game's start."""
 
-    pixels: Array  # uint8 [games, STACK, height, width], oldest first
+    pixels: Array  # [games, stack, *frame], oldest first; vectors too
     first: Array
     level: Array
     new_life: Array
@@ -92,7 +109,7 @@ class Transition(NamedTuple):
 
 class Rollout(NamedTuple):
     carry: Tree  # As it was before the first transition.
-    transitions: tuple[Transition, ...]
+    transitions: tuple[Transition, ...] | Transition  # Read them with `returns.by_game`.
     final: Observation
     final_carry: Tree
 

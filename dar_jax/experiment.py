@@ -5,20 +5,16 @@ import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from dar_jax.agents.base import Agent
 from dar_jax.core import Spec, UserError
+from dar_jax.envs.random_play import mean_frame
 from dar_jax.parsing import parse, show, suggestion
-from dar_jax.settings import (
-    LIMITS,
-    AgentSettings,
-    EnvSettings,
-    RunSettings,
-    Settings,
-    mean_frame,
-    tick_frames,
-)
+from dar_jax.settings import LIMITS, AgentSettings, EnvSettings, RunSettings, Settings
+
+if TYPE_CHECKING:
+    from dar_jax.envs.tasks import Task
 
 GROUPS = ("env", "agent", "run")
 PROTOCOL = (
@@ -49,6 +45,8 @@ class Experiment:
     paper: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)
     chosen: frozenset[str] = dataclasses.field(default=frozenset(), repr=False, compare=False)
     """The names that `override` was given, `preset` among them."""
+    origin: "Experiment | None" = dataclasses.field(default=None, repr=False, compare=False)
+    """On a task, the Atari experiment whose presets were suited to it."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "paper", {**self.settings(), **self.paper})
@@ -78,11 +76,34 @@ class Experiment:
     def override(self, preset: str | None = None, **values: Any) -> Self:
         """Changes settings, given as Python values or as text. They outrank any preset.
 
-        The limits that are given replace the preset's whole budget.
+        The limits that are given replace the preset's whole budget. A game that is not Atari
+        brings presets of its own.
         """
+        origin = self.origin or self
+        task = origin.env.task(values["game"]) if "game" in values else None
+        if task is None and ("game" not in values or origin is self):
+            return self._changed(preset, values)
+        kept = {k: v for k, v in self.settings().items() if k in self.chosen}
+        other = origin if task is None else origin._on(task)
+        other = dataclasses.replace(other, chosen=frozenset())._changed(self.preset, kept | {"game": values["game"]})
+        return dataclasses.replace(other, chosen=self.chosen)._changed(preset, values)  # type: ignore[return-value]
+
+    def _on(self, task: "Task") -> "Experiment":
+        names = task.fields() | self.agent.fields() | self.run.fields()
+        atari = {name: self._preset_values(name) for name in self.presets}
+        presets = {
+            name: {k: v for k, v in task.preset(self.agent, atari, name).items() if k in names}
+            for name in atari
+        }
+        plain = Experiment(self.name, self.agent, task, self.run, preset=self.preset)
+        return dataclasses.replace(
+            plain._changed(None, presets[self.preset]), presets=presets, origin=self
+        )
+
+    def _changed(self, preset: str | None, values: dict[str, Any]) -> Self:
         if unknown := sorted(values.keys() - self.fields().keys()):
             hint = suggestion(unknown[0], self.fields())
-            raise UserError(f"--{unknown[0]} is not a setting of {self.name}.{hint}")
+            raise UserError(f"--{unknown[0]} is not a setting of {self.name} on {self.env.game}.{hint}")
         chosen = self.chosen | values.keys()
         if preset is not None:
             preset = parse("preset", preset, str, {"choices": tuple(self.presets)})
@@ -139,13 +160,14 @@ class Experiment:
     def spec(self, to_train: bool = True) -> Spec:
         """A saved policy holds its mean frame, so only training plays the game to find it."""
         centred = to_train and getattr(self.agent, "centred", False)
-        return Spec(
-            self.run.num_envs,
-            *self.env.shapes(),
-            tick_frames(self.agent.repeats),
-            self.env.life_is_terminal,
-            mean_frame(self.env) if centred else None,
-        )
+        spec = self.env.spec(self.run.num_envs, self.agent.repeats)
+        return dataclasses.replace(spec, mean_frame=mean_frame(self.env)) if centred else spec
+
+    @property
+    def env_repeats(self) -> tuple[int, ...]:
+        """The repeats that the games are asked to run."""
+        tick = self.spec(to_train=False).tick_frames
+        return (tick,) if self.agent.looks_every_tick else self.agent.repeats
 
     def build(self) -> Agent:
         return self.agent.build(self.spec())

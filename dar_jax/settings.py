@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
-import numpy as np
 
-from dar_jax.core import BASE_FRAMES, Env, Spec
+from dar_jax.core import BASE_FRAMES, STACK, Env, Spec, UserError
 from dar_jax.parsing import parse
 
 if TYPE_CHECKING:
     from dar_jax.agents.base import Agent
+    from dar_jax.envs.tasks import Task
 
 MAX_COUNT = 2_000_000_000
 """Decisions and updates are counted in int32 on the device."""
@@ -124,9 +124,9 @@ def _absolute(path: str | None) -> str | None:
     return path and os.path.abspath(os.path.expanduser(path))
 
 
-def tick_frames(repeats: Iterable[int]) -> int:
-    """The frames of one emulator call: the most, up to 4, that make up every repeat."""
-    return math.gcd(BASE_FRAMES, *repeats)
+def tick_frames(repeats: Iterable[int], base_frames: int = BASE_FRAMES) -> int:
+    """The frames of one emulator call: the most, up to `base_frames`, that make up every repeat."""
+    return math.gcd(base_frames, *repeats)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -207,7 +207,10 @@ def describe_budget(limits: Mapping[str, Any]) -> str:
 class EnvSettings(Settings):
     """What the loop needs of any family of games."""
 
+    base_frames: ClassVar[int] = BASE_FRAMES
+
     game: str = setting("", "The game's name.")
+    stack: int = setting(STACK, "Decision frames in one observation.", low=1, high=16)
     life_is_terminal: bool = setting(
         True, "In training, a lost life ends the repeat and the return."
     )
@@ -222,23 +225,21 @@ class EnvSettings(Settings):
         """What someone who chooses this game should know."""
         return []
 
-    def shapes(self) -> tuple[int, tuple[int, int]]:
+    def task(self, game: Any) -> "Task | None":
+        """The task that takes this family's place, if `game` names one."""
+        return None
+
+    def shapes(self) -> tuple[int, tuple[int, ...]]:
         """The number of actions and the shape of a frame."""
         raise NotImplementedError
+
+    def spec(self, num_envs: int = 1, repeats: Sequence[int] = ()) -> Spec:
+        tick, sizes = tick_frames(repeats, self.base_frames), (self.stack, self.base_frames)
+        return Spec(num_envs, *self.shapes(), tick, self.life_is_terminal, None, *sizes)
 
     def make(self, repeats: Sequence[int], seeds: Sequence[int], training: bool) -> Env:
         """One game per seed."""
         raise NotImplementedError
-
-
-@functools.cache
-def mean_frame(settings: EnvSettings) -> bytes:
-    """The mean frame of the first ten seconds of random play."""
-    env, rng = settings.make((20,), range(4), training=False), np.random.default_rng(0)
-    env.reset()
-    actions = rng.integers(settings.shapes()[0], size=(30, env.num_envs))
-    frames = [env.step(action, np.full(env.num_envs, 20))[1].frame for action in actions]
-    return np.concatenate(frames).mean(0, dtype=np.float32).round().astype(np.uint8).tobytes()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -251,6 +252,8 @@ class AgentSettings(Settings):
     looks_every_tick: ClassVar[bool] = False
     """Whether the agent sees the screen inside its repeats, so that a decision is one tick."""
 
+    takes_continuous_actions: ClassVar[bool] = False
+
     repeats: tuple[int, ...] = setting(
         (4,),
         "The repeats to choose from, in frames, such as 4,20.",
@@ -260,7 +263,7 @@ class AgentSettings(Settings):
     )
     discount_per: str = setting(
         "decision",
-        "One gamma per `decision`, or per 4 frames (`frame`).",
+        "One gamma per `decision`, or per `frame`: 4 frames on Atari, and 1 on another task.",
         choices=("decision", "frame"),
     )
     gamma: float = setting(0.99, "The discount.", low=0, high=1)
@@ -270,13 +273,17 @@ class AgentSettings(Settings):
         choices=("clipped", "root", "raw"),
     )
 
-    @property
-    def env_repeats(self) -> tuple[int, ...]:
-        """The repeats that the games are asked to run."""
-        return (tick_frames(self.repeats),) if self.looks_every_tick else self.repeats
+    def for_task(self, family: str, quick: bool) -> dict[str, Any]:
+        """The settings that suit a task whose observations are vectors. See `tasks.Task.family`."""
+        return {}
 
     def check(self, run: RunSettings, env: EnvSettings) -> None:
         """Refuses settings that do not fit each other."""
+        if env.spec().action_size and not self.takes_continuous_actions:
+            raise UserError(
+                f"--game={env.game} has continuous actions, which this agent cannot choose; "
+                "use experiments.ppo or experiments.dfppo."
+            )
         for part in self.parts().values():
             if hasattr(part, "check"):
                 part.check(run, env)

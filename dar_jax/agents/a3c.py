@@ -1,7 +1,7 @@
 """A3C with an LSTM (Mnih et al. 2016). With more than one repeat it is DFA3C."""
 
 import dataclasses
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax
@@ -74,6 +74,9 @@ class A3cSettings(AgentSettings):
     )
     entropy_weight: float = setting(0.01, "Weight of the entropy bonus.", low=0)
     value_weight: float = setting(0.25, "Weight of the squared value error.", low=0)
+
+    def for_task(self, family: str, quick: bool) -> dict[str, Any]:
+        return dict(lstm_units=0, rollout_decisions=8, learning_rate=2e-3, entropy_weight=0.01)
 
     def make_heads(self, space: RepeatSpace) -> Heads:
         return JointHead(space)

@@ -42,6 +42,10 @@ class Agent(abc.ABC):
         return {}
 
 
+def fewest_minibatches(total: int, most: int) -> int:
+    return next(n for n in range(-(-total // most), total + 1) if not total % n)
+
+
 class Minibatches(NamedTuple):
     data: Tree
     rows: Array | None = None
@@ -50,6 +54,14 @@ class Minibatches(NamedTuple):
     @property
     def size(self) -> int:
         return 1 if self.rows is None else self.rows.shape[-2]
+
+    @classmethod
+    def shuffled(cls, keys: jax.Array, data: Tree, most: int) -> "Minibatches":
+        """Deals `data` [games, decisions, ...] into equal minibatches of at most `most`, once for each key."""
+        data = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), data)
+        total = len(jax.tree.leaves(data)[0])
+        order = jax.vmap(lambda key: jax.random.permutation(key, total))(keys)
+        return cls(data, order.reshape(len(keys) * fewest_minibatches(total, most), -1))
 
     def get(self, index: Array | int) -> Tree:
         rows = self.rows

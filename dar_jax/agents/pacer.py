@@ -6,7 +6,7 @@ Q(s, a, k) is the value of holding action a for k ticks, and then choosing again
 
 import dataclasses
 import functools
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -46,6 +46,10 @@ class PacerSettings(ReplaySettings):
     def histogram(self) -> Histogram | None:
         reach = (-3, 12) if self.rewards == "clipped" else (-4, 26)
         return Histogram(self.value_bins, *reach) if self.value_bins else None
+
+    def for_task(self, family: str, quick: bool) -> dict[str, Any]:
+        own = dict(decision_gamma=0.999, value_bins=0, batch_size=16, sequence_ticks=8)
+        return super().for_task(family, quick) | own
 
     def build(self, spec: Spec) -> Agent:
         return ReplayAgent(QLearner(self, spec, Pacer(self, spec)))
@@ -147,8 +151,9 @@ class Pacer:
         def earlier(g_t: jax.Array, x: Tree) -> tuple[jax.Array, jax.Array]:
             entry, (best, held, played, kept) = x
             choosing = best + s.q_lambda * jnp.where(played, g_t - best, 0).sum()
+            choosing -= (1 - s.decision_gamma) * jnp.abs(choosing)  # A cost at either sign.
             # While the game really held the action, its own return is exact.
-            after = jnp.append(s.decision_gamma * choosing, jnp.where(kept, g_t, held)[:-1])
+            after = jnp.append(choosing, jnp.where(kept, g_t, held)[:-1])
             g_tm1 = jnp.where(entry.terminal, 0, entry.discount * after) + entry.reward
             return g_tm1, g_tm1
 

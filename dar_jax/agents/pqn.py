@@ -1,13 +1,13 @@
 """PQN (Gallici et al. 2024): Q(lambda) on many games, with no replay or target network."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from dar_jax.agents.base import Minibatches, RolloutAgent
+from dar_jax.agents.base import Minibatches, RolloutAgent, fewest_minibatches
 from dar_jax.agents.q_learner import td_metrics
 from dar_jax.core import Array, Clock, Decision, Metrics, Observation, Policy, Rollout, Spec, Tree
 from dar_jax.parts import returns
@@ -33,6 +33,25 @@ class PqnSettings(AgentSettings):
     average_rollouts: int = setting(
         1, "Evaluate a running mean of the weights over about this many rollouts.", low=1
     )
+
+    def for_task(self, family: str, quick: bool) -> dict[str, Any]:
+        return dict(
+            hidden_units=128,
+            total_frames=1_000_000,
+            epoch_decisions=200_000,
+            num_envs=64,
+            rollout_decisions=32,
+            batch_size=128,
+            passes=4,
+            learning_rate=1e-3,
+            final_rate_share=0.05,
+            q_lambda=0.65,
+            exploration="ez",
+            epsilon_share=0.3,
+            final_epsilon=0.02,
+            eval_epsilon=0,
+            average_rollouts=10,
+        )
 
     def build(self, spec: Spec) -> "Pqn":
         return Pqn(self, spec)
@@ -72,9 +91,7 @@ class Pqn(RolloutAgent):
     def minibatches(self) -> int:
         """The fewest equal minibatches that a pass can be dealt into."""
         total = self.spec.num_envs * self.rollout_decisions
-        return next(
-            n for n in range(-(-total // self.settings.batch_size), total + 1) if not total % n
-        )
+        return fewest_minibatches(total, self.settings.batch_size)
 
     def init(self, key: jax.Array) -> State:
         key, network_key = jax.random.split(key)
@@ -110,14 +127,9 @@ class Pqn(RolloutAgent):
         values = jnp.column_stack([decision.extras, last])
         f = returns.feedback(outcome, s, self.spec)
         target = jax.vmap(returns.lambda_returns, (0, 0, None))(f, values, s.q_lambda)
-        examples = jax.tree.map(
-            lambda x: jax.lax.collapse(x, 0, 2),
-            Examples(observation.pixels, decision.output, target, f.truncated),
-        )
+        examples = Examples(observation.pixels, decision.output, target, f.truncated)
         keys = jax.random.split(state.key, 1 + s.passes)
-        order = jax.vmap(lambda key: jax.random.permutation(key, target.size))(keys[1:])
-        rows = order.reshape(s.passes * self.minibatches, -1)
-        return state._replace(key=keys[0]), Minibatches(examples, rows)
+        return state._replace(key=keys[0]), Minibatches.shuffled(keys[1:], examples, s.batch_size)
 
     def loss(self, params: Tree, batch: Examples) -> tuple[jax.Array, Metrics]:
         q = forward(self.network, params, batch.pixels)

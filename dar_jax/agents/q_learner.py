@@ -1,7 +1,7 @@
 """Learning from replay against a target network. A `Rule` says what is learned."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax
@@ -52,6 +52,26 @@ class ReplaySettings(AgentSettings):
     average_copies: int = setting(
         0, "Evaluate a running mean of about this many target networks; 0 is off.", low=0
     )
+
+    def for_task(self, family: str, quick: bool) -> dict[str, Any]:
+        return dict(
+            hidden_units=128,
+            replay_capacity=200_000,
+            warmup_decisions=2_000,
+            epsilon_decisions=20_000,
+            final_epsilon=0.03,
+            eval_epsilon=0,
+            exploration="ez",
+            batch_size=128,
+            update_period_decisions=16,
+            target_period_decisions=512,
+            average_copies=32,
+            return_decisions=3,
+            loss="squared",
+            optimizer="adam",
+            learning_rate=1e-3,
+            final_rate_share=0.05,
+        )
 
     def check(self, run: RunSettings, env: EnvSettings) -> None:
         super().check(run, env)

@@ -62,7 +62,7 @@ class _DryStack(Stack):
 class _StillGames:
     def __init__(self, spec: Spec, num_envs: int, longest: int):
         self.num_envs, flags = num_envs, np.zeros(num_envs, bool)
-        frames, counts = np.zeros((num_envs, *spec.frame_shape), np.uint8), flags.astype(np.int32)
+        frames, counts = np.zeros((num_envs, *spec.frame_shape), spec.frame_dtype), flags.astype(np.int32)
         rewards = np.zeros((num_envs, longest // spec.tick_frames), np.float32)
         self._both = (
             Outcome(rewards, counts, flags, flags, flags),
@@ -91,7 +91,7 @@ def _device(name: str) -> Any:
 def calls(experiments: Sequence[Experiment]) -> tuple[list[Any], list[Any], Metrics]:
     """The calls of one steady turn, those made less often, and what the turn amounts to."""
     first, stack, alone = experiments[0], _DryStack(experiments), _DryStack(experiments[:1])
-    spec, longest = first.spec(to_train=False), max(first.agent.env_repeats)
+    spec, longest = first.spec(to_train=False), max(first.env_repeats)
     key, clock = seeds.key(0, seeds.Use.AGENT), History().clock(first.run.limits())
     keys, clock = stack.join([(key, clock)] * len(experiments))
     driver = make_driver(stack, keys)

@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 
 from dar_jax.core import BASE_FRAMES, UserError
-from dar_jax.envs import games
+from dar_jax.envs import games, tasks
 from dar_jax.envs.repeat import RepeatEnv, Tick
 from dar_jax.parsing import show
 from dar_jax.settings import EnvSettings, setting, tick_frames
@@ -49,7 +49,7 @@ def _at_least_one(frames: int) -> int:
 class Atari(EnvSettings):
     """The game and the protocol that it is played under. The defaults are DQN's."""
 
-    game: str = setting("Seaquest", "Any EnvPool Atari game.", clean=games.canonical_game)
+    game: str = setting("Seaquest", "An Atari game, any other EnvPool task, or gymnasium:ID.", clean=games.canonical_game)
     sticky_actions: float = setting(
         0.0, "The chance, at each frame, that the previous button stays down.", low=0, high=1
     )
@@ -75,6 +75,9 @@ class Atari(EnvSettings):
                 offered = getattr(games.console(self.game), offers)()
                 if value not in offered:
                     raise UserError(f"--{name}={value}: {self.game} has only {show(offered)}.")
+
+    def task(self, game: Any) -> tasks.Task | None:
+        return tasks.Task(game=game) if type(self) is Atari and games.task_name(str(game)) else None
 
     def caveats(self) -> list[str]:
         text = (

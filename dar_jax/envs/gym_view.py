@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from dar_jax.core import STACK, Env
+from dar_jax.core import Env, UserError
 from dar_jax.parts.repeats import RepeatSpace
 from dar_jax.settings import AgentSettings, EnvSettings
 
@@ -34,15 +34,17 @@ class RepeatVectorEnv(VectorEnv):
         self.metadata = {"autoreset_mode": self._mode}
         for caveat in game.caveats():
             warnings.warn(caveat, stacklevel=2)
-        actions, shape = game.shapes()
+        if (spec := game.spec()).action_size:
+            raise UserError(f"{game.game} has continuous actions, which this view cannot number.")
+        shape, bounds = (spec.stack, *spec.frame_shape), (0, 255) if spec.images else (-np.inf, np.inf)
         self._game, self.num_envs = game, num_envs
-        self._space = RepeatSpace(actions, AgentSettings(repeats=tuple(repeats)).repeats)
-        self.single_observation_space = gymnasium.spaces.Box(0, 255, (STACK, *shape), np.uint8)
+        self._space = RepeatSpace(spec.num_actions, AgentSettings(repeats=tuple(repeats)).repeats)
+        self.single_observation_space = gymnasium.spaces.Box(*bounds, shape, spec.frame_dtype.type)
         self.single_action_space = gymnasium.spaces.Discrete(self._space.size)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._env: Env | None = None
-        self._stacks = np.zeros((num_envs, STACK, *shape), np.uint8)
+        self._stacks = np.zeros((num_envs, *shape), spec.frame_dtype)
         self._ended = np.zeros(num_envs, bool)  # Still showing the last screen of a game.
 
     def reset(

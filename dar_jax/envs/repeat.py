@@ -22,7 +22,7 @@ class Emulator(Protocol):
     """Games that advance one tick at a time, any subset of them per call."""
 
     num_envs: int
-    num_actions: int
+    num_actions: int  # Or 0, where an action is a vector.
     tick_frames: int
 
     def reset(self, ids: np.ndarray) -> Tick: ...
@@ -85,9 +85,9 @@ class RepeatEnv:
     def _check(self, action: np.ndarray, repeat: np.ndarray) -> None:
         # EnvPool indexes its action table unchecked.
         actions, tick_frames = self.emulator.num_actions, self.emulator.tick_frames
-        if not action.shape == repeat.shape == (self.num_envs,):
+        if not action.shape[: None if actions else 1] == repeat.shape == (self.num_envs,):
             raise ValueError(f"Give one action and one repeat for each of {self.num_envs} games.")
-        if action.dtype.kind not in "iu" or action.min() < 0 or action.max() >= actions:
+        if actions and (action.dtype.kind not in "iu" or action.min() < 0 or action.max() >= actions):
             raise ValueError(f"Actions are whole numbers from 0 to {actions - 1}; got {action}.")
         if repeat.min() < 0 or repeat.max() > self._longest or (repeat % tick_frames).any():
             raise ValueError(

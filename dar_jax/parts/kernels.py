@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dar_jax.core import STACK, Array, Tree
+from dar_jax.core import Array, Tree
 
 COMPILER_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 """Without these, XLA's CPU backend drops the barriers before it fuses."""
@@ -96,15 +96,15 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 
 def convolve_pixels(pixels: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """The same for uint8 stacks [batch, STACK, height, width], scaled to [0, 1]."""
-    kernel = kernel / 255
-    if not _fast.get():
+    """The same for uint8 stacks [batch, stack, height, width], scaled to [0, 1]."""
+    kernel, stack = kernel / 255, pixels.shape[1]
+    if not _fast.get() or stack > 4:
         return _by_xla(pixels.transpose(0, 2, 3, 1).astype(kernel.dtype), kernel, stride)
     # A pixel's four frames travel through the gather as one word: a quarter of the traffic.
     wide = pixels.astype(jnp.uint32)
-    words = functools.reduce(jnp.bitwise_or, (wide[:, i] << 8 * i for i in range(STACK)))
+    words = functools.reduce(jnp.bitwise_or, (wide[:, i] << 8 * i for i in range(stack)))
     patches, shape = _patches(words[..., None], len(kernel), stride)
-    shifts = 8 * jnp.arange(STACK, dtype=jnp.uint32)[:, None]
+    shifts = 8 * jnp.arange(stack, dtype=jnp.uint32)[:, None]
     values = ((patches[:, None] >> shifts) & 255).astype(jnp.int32).astype(kernel.dtype)
     weights = kernel.transpose(2, 0, 1, 3).reshape(-1, kernel.shape[-1])
     return _product(_barrier(values).reshape(len(values), -1), weights).reshape(*shape, -1)

@@ -1,4 +1,4 @@
-"""The papers' networks. A torso is any Flax module from a batch of uint8 stacks to features."""
+"""The papers' networks. A torso is any Flax module from a batch of stacks to features."""
 
 import dataclasses
 import inspect
@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from dar_jax import sources
-from dar_jax.core import STACK, Array, Spec, Tree, UserError
+from dar_jax.core import Array, Spec, Tree, UserError
 from dar_jax.parsing import suggestion
 from dar_jax.parts import kernels
+from dar_jax.parts.perceptron import Perceptron
 from dar_jax.settings import EnvSettings, RunSettings, Settings, setting
 
 
@@ -38,6 +39,8 @@ LAYOUTS = {
     "quick": Layout(((16, 4, 2), (32, 4, 2)), init="he", normed_dense=True, centred=True),
     "dense": Layout((), init="he"),
 }
+PERCEPTRONS = ("mlp", "tanh")
+"""Torsos for vectors: with LayerNorm and ReLU, which suits Q-learning, or as PPO's paper has it."""
 MODULES = {"impala": "dar_jax.parts.impala:Impala", "resnet": "dar_jax.parts.resnet:ResNet"}
 # Variance scaling's (scale, mode, distribution). `uniform` is Torch's rule, as the papers use.
 _SCALING = {
@@ -48,7 +51,7 @@ _SCALING = {
 
 
 def _torso_name(name: str) -> str:
-    known = [*LAYOUTS, *MODULES]
+    known = [*LAYOUTS, *PERCEPTRONS, *MODULES]
     if name.lower() in known:
         return name.lower()
     if ":" not in name:
@@ -67,18 +70,27 @@ def _torso_name(name: str) -> str:
 class NetworkSettings(Settings):
     torso: str = setting(
         "nature",
-        f"One of {', '.join([*LAYOUTS, *MODULES])}, or any Flax module as MODULE:CLASS.",
+        f"One of {', '.join([*LAYOUTS, *PERCEPTRONS, *MODULES])}, or any Flax module as MODULE:CLASS.",
         clean=_torso_name,
     )
     hidden_units: int = setting(512, "Width of the dense layer.", low=1, high=16_384)
+    normalise: bool = setting(True, "Standardise vectors by their mean and spread in random play.")
 
     @property
     def centred(self) -> bool:
+        if self.torso in PERCEPTRONS:
+            return self.normalise
         return self.torso in LAYOUTS and LAYOUTS[self.torso].centred
 
     def check(self, run: RunSettings, env: EnvSettings) -> None:
+        spec = env.spec()
+        if self.torso in ((*PERCEPTRONS,) if spec.images else (*LAYOUTS, *MODULES)):
+            kind, fitting = ("images", "nature") if spec.images else ("vectors", "mlp")
+            raise UserError(
+                f"--torso={self.torso} cannot take the {kind} of {env.game}; use --torso={fitting}."
+            )
         if (layout := LAYOUTS.get(self.torso)) is None:
-            return self._check_module(env.shapes()[1])
+            return None if self.torso in PERCEPTRONS else self._check_module(spec)
         least = 1
         for _, size, stride in reversed(layout.convolutions):
             least = (least - 1) * stride + size
@@ -87,9 +99,9 @@ class NetworkSettings(Settings):
                 f"--frame_size={size} is too small for --torso={self.torso}; use at least {least}."
             )
 
-    def _check_module(self, frame_shape: tuple[int, int]) -> None:
-        pixels = jax.ShapeDtypeStruct((2, STACK, *frame_shape), jnp.uint8)
-        rule = f"--torso={self.torso} must map uint8 stacks {list(pixels.shape)} to [2, features]"
+    def _check_module(self, spec: Spec) -> None:
+        pixels = jax.ShapeDtypeStruct((2, spec.stack, *spec.frame_shape), spec.frame_dtype)
+        rule = f"--torso={self.torso} must map {pixels.dtype} stacks {list(pixels.shape)} to [2, features]"
         try:
             y, variables = jax.eval_shape(
                 self._module().init_with_output, jax.random.key(0), pixels
@@ -108,6 +120,8 @@ class NetworkSettings(Settings):
         return kind(hidden_units=self.hidden_units) if sized else kind()
 
     def make_torso(self, spec: Spec) -> nn.Module:
+        if self.torso in PERCEPTRONS:
+            return Perceptron(self.hidden_units, self.torso == "tanh", spec.mean_frame)
         if self.torso not in LAYOUTS:
             return self._module()
         return Torso(LAYOUTS[self.torso], self.hidden_units, spec.mean_frame)
@@ -143,7 +157,7 @@ class Dense(nn.Module):
 
 
 class Conv(nn.Module):
-    """Takes uint8 stacks [batch, STACK, height, width] or features [batch, height, width, in]."""
+    """Takes uint8 stacks [batch, stack, height, width] or features [batch, height, width, in]."""
 
     channels: int
     size: int
@@ -154,7 +168,7 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, background: jax.Array | None = None) -> jax.Array:
         pixels = x.dtype == jnp.uint8
-        inputs, spatial = (STACK, (2, 3)) if pixels else (x.shape[-1], (1, 2))
+        inputs, spatial = (x.shape[1], (2, 3)) if pixels else (x.shape[-1], (1, 2))
         if self.same_padding:
             padding = [(0, 0)] * x.ndim
             for axis in spatial:
@@ -212,13 +226,13 @@ class QNetwork(nn.Module):
 
 
 def as_images(pixels: jax.Array) -> jax.Array:
-    """Stacks as Flax's own convolutions take them: [batch, height, width, STACK], from 0 to 1."""
+    """Stacks as Flax's own convolutions take them: [batch, height, width, stack], from 0 to 1."""
     return jnp.moveaxis(pixels, -3, -1) / 255
 
 
 def blank_pixels(spec: Spec) -> jax.Array:
     """A batch of one stack, to initialise a network with."""
-    return jnp.zeros((1, STACK, *spec.frame_shape), jnp.uint8)
+    return jnp.zeros((1, spec.stack, *spec.frame_shape), spec.frame_dtype)
 
 
 def forward(network: nn.Module, params: Tree, *inputs: Array | Tree) -> Tree:

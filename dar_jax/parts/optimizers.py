@@ -78,6 +78,15 @@ class A3cOptimizer(Optimizer):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class ClippedAdam(Optimizer):
+    max_grad_norm: float = setting(0.5, "Limit on the gradient's global norm.", low=1e-6)
+
+    def transform(self) -> optax.GradientTransformation:
+        clip = optax.clip_by_global_norm(self.max_grad_norm)
+        return optax.chain(clip, optax.scale_by_adam(eps=1e-5))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ClippedRadam(Optimizer):
     max_grad_norm: float = setting(10.0, "Limit on the gradient's global norm.", low=1e-6)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from dar_jax.core import STACK, Array, Spec, Tree
+from dar_jax.core import Array, Spec, Tree
 from dar_jax.parts import kernels
 
 ANYONE = -1
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 
 class Rows(NamedTuple):
-    frames: jax.Array  # [rows, games, height, width]
+    frames: jax.Array  # [rows, games, *frame]
     entries: Entry  # [rows, games]
     counts: jax.Array  # [rows, owners + 1]: learnable decisions in all the rows before, ever
 
@@ -53,8 +53,8 @@ class Ring(NamedTuple):
     newest_counts: jax.Array
 
 
-def size_in_bytes(decisions: int, frame_shape: tuple[int, int]) -> int:
-    return decisions * (math.prod(frame_shape) + 4 * len(Entry._fields))
+def size_in_bytes(decisions: int, spec: Spec) -> int:
+    return decisions * (math.prod(spec.frame_shape) * spec.frame_dtype.itemsize + 4 * len(Entry._fields))
 
 
 def _learnable(entry: Entry, next_first: Array) -> jax.Array:
@@ -83,6 +83,7 @@ class Sample:
     row: jax.Array
     game: jax.Array
     owner: Array | int
+    stack: int
 
     def _at(self, offsets: Array | int) -> tuple[jax.Array, jax.Array]:
         return (self.row + offsets) % len(self.ring.rows.frames), self.game
@@ -92,10 +93,11 @@ class Sample:
 
     def pixels(self, ahead: Array | int = 0) -> jax.Array:
         """The stack that the actor saw, `ahead` decisions later."""
-        offsets = ahead + jnp.arange(1 - STACK, 1)
+        offsets = ahead + jnp.arange(1 - self.stack, 1)
         first = self.entry(offsets).first
         later_start = jnp.cumsum(first[::-1])[::-1] > first
-        return jnp.where(later_start[:, None, None], 0, self.ring.rows.frames[self._at(offsets)])
+        frames = self.ring.rows.frames[self._at(offsets)]
+        return jnp.where(later_start.reshape(-1, *[1] * (frames.ndim - 1)), 0, frames)
 
     def window(self, size: int) -> Window:
         """Ends at a terminal decision, a change of owner, or before one that cannot be learned."""
@@ -116,7 +118,9 @@ class Sample:
         return Sequence(jax.vmap(self.pixels)(offsets), now, learnable)
 
 
-class Batch(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Batch:
     """Sampled decisions. Only what a loss reads of them is gathered from the ring."""
 
     ring: Ring
@@ -124,13 +128,14 @@ class Batch(NamedTuple):
     games: jax.Array
     owner: Array | int
     found: jax.Array  # False if the owner has no decision to learn from.
+    stack: int = dataclasses.field(metadata={"static": True})
 
     @jax.named_scope("replay")
     def __call__(self, read: Callable[..., Tree], *arrays: Array) -> Tree:
         """Maps `read(sample, *rows of arrays)` over the batch."""
 
         def one(row: jax.Array, game: jax.Array, *rest: Array) -> Tree:
-            return read(Sample(self.ring, row, game, self.owner), *rest)
+            return read(Sample(self.ring, row, game, self.owner, self.stack), *rest)
 
         return kernels.materialise(jax.vmap(one)(self.rows, self.games, *arrays))
 
@@ -156,14 +161,14 @@ class Replay:
     @property
     def num_rows(self) -> int:
         # The oldest rows only serve as history, and the newest only as a next state.
-        return math.ceil(self.capacity / self.spec.num_envs) + STACK
+        return math.ceil(self.capacity / self.spec.num_envs) + self.spec.stack
 
     def init(self) -> Ring:
         rows, games = self.num_rows, self.spec.num_envs
         kinds = (bool, jnp.int32, jnp.float32, jnp.float32, bool, jnp.int32, jnp.int32)
         return Ring(
             Rows(
-                jax.lax.empty((rows, games, *self.spec.frame_shape), jnp.uint8),
+                jax.lax.empty((rows, games, *self.spec.frame_shape), self.spec.frame_dtype),
                 Entry(*(jnp.zeros((rows, games), kind) for kind in kinds)),
                 jnp.zeros((rows, self.owners + 1), jnp.int32),
             ),
@@ -193,7 +198,7 @@ class Replay:
     def sample(self, ring: Ring, key: jax.Array, size: int, owner: Array | int = ANYONE) -> Batch:
         keys = jax.random.split(key, size)
         rows, games, found = jax.vmap(self._draw, (None, 0, None))(ring, keys, owner)
-        return Batch(ring, rows, games, owner, found)
+        return Batch(ring, rows, games, owner, found, self.spec.stack)
 
     def _draw(
         self, ring: Ring, key: jax.Array, owner: Array | int
@@ -209,7 +214,7 @@ class Replay:
             right = before(middle) <= rank
             return jnp.where(right, middle, low), jnp.where(right, high, middle)
 
-        oldest, newest = jnp.maximum(ring.written - self.num_rows + STACK - 1, 0), ring.written - 1
+        oldest, newest = jnp.maximum(ring.written - self.num_rows + self.spec.stack - 1, 0), ring.written - 1
         rank = jax.random.randint(key, (), before(oldest), before(newest))
         row, _ = kernels.short_loop(self.num_rows.bit_length(), halve, (oldest, newest))
         entry = Entry(*(x[row % self.num_rows] for x in ring.rows.entries))

@@ -7,7 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from dar_jax.core import BASE_FRAMES, Array, Outcome, Rollout, Spec, Transition
+from dar_jax.core import Array, Outcome, Rollout, Spec, Transition
 from dar_jax.parts import kernels
 from dar_jax.parts.histogram import squash
 from dar_jax.settings import AgentSettings
@@ -36,9 +36,9 @@ def feedback(outcome: Outcome, settings: AgentSettings, spec: Spec) -> Feedback:
         reward = learned(outcome.rewards.sum(-1))
         discount = jnp.full_like(reward, settings.gamma)
     else:
-        elapsed = jnp.arange(outcome.rewards.shape[-1]) * spec.tick_frames / BASE_FRAMES
+        elapsed = jnp.arange(outcome.rewards.shape[-1]) * spec.tick_frames / spec.base_frames
         reward = (learned(outcome.rewards) * settings.gamma**elapsed).sum(-1)
-        discount = settings.gamma ** (jnp.asarray(outcome.frames) / BASE_FRAMES)
+        discount = settings.gamma ** (jnp.asarray(outcome.frames) / spec.base_frames)
     terminal = jnp.logical_or(outcome.game_over, outcome.life_lost & spec.life_is_terminal)
     return Feedback(
         reward, jnp.where(terminal, 0, discount), terminal, ~terminal & outcome.truncated
@@ -74,4 +74,6 @@ def n_step(rewards: Array, discounts: Array, n: jax.Array) -> tuple[jax.Array, j
 
 def by_game(rollout: Rollout) -> Transition:
     """The rollout's transitions as arrays [games, decisions, ...]."""
+    if isinstance(rollout.transitions, Transition):
+        return rollout.transitions
     return jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=1), *rollout.transitions)

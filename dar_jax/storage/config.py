@@ -92,9 +92,14 @@ class Config:
 
     def resumed_as(self, asked: Experiment, history: History, folder: Path) -> Resumed:
         """The stored settings hold. Only those that the user chose are compared with them."""
-        record, typed = self.record, asked.settings() | {"preset": asked.preset}
+        record = self.record
         if record["experiment"] != asked.name:
             raise _different(folder, [f"it ran {record['experiment']}, not {asked.name}"])
+        if record["game"] != asked.env.game and (asked.origin or asked.env.task(record["game"])):
+            if "game" in asked.chosen:
+                raise _different(folder, [f"--game was {record['game']}, not {asked.env.game}"])
+            asked = asked.override(game=record["game"])  # A task has other settings than Atari.
+        typed = asked.settings() | {"preset": asked.preset}
         # The code that is running holds. The stored code is needed only for a torso that it lacks.
         with contextlib.suppress(UserError):
             self._find_own_code()

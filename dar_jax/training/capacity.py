@@ -38,7 +38,7 @@ def device_limit() -> int:
 
 def replay_bytes(experiment: Experiment) -> int:
     capacity = experiment.settings().get("replay_capacity", 0)
-    return replay.size_in_bytes(capacity, experiment.env.shapes()[1])
+    return replay.size_in_bytes(capacity, experiment.env.spec())
 
 
 def require(experiments: Sequence[Experiment], limit: int, advice: str = "") -> None:

@@ -83,9 +83,9 @@ def train(experiment: Experiment) -> NoReturn:
     """Runs a training binary."""
 
     def explain() -> None:
-        typed = re.findall(r"--preset[= ](\S+)", " ".join(sys.argv))
+        typed = dict(re.findall(r"--(preset|game)[= ](\S+)", " ".join(sys.argv)))
         doc = sys.modules["__main__"].__doc__ or experiment.name
-        print(help.text(experiment.override(typed[-1] if typed else None), Launch(), doc))
+        print(help.text(experiment.override(**typed), Launch(), doc))
 
     def main(arguments: list[str]) -> None:
         flags.refuse(arguments)

@@ -1,6 +1,7 @@
 """Drivers hold the agents' state on the device, and dispatch the learning that is owed."""
 
 import abc
+import functools
 from typing import Any
 
 import jax
@@ -95,6 +96,13 @@ class RolloutDriver(Driver):
         self.rollout_decisions = agent.rollout_decisions
 
     def take_in(self, rollouts: tuple[Rollout, ...], clock: Clock) -> None:
+        if not self.stack.spec.images:
+            # A long rollout of small arrays is quicker to join here than to pass one by one.
+            join = functools.partial(np.stack, axis=len(self.stack.shape) + 1)
+            rollouts = tuple(
+                x._replace(transitions=jax.tree.map(lambda *each: join(each), *x.transitions))
+                for x in rollouts
+            )
         state, batches = self.stack.call(_prepare, self.state, rollouts, donate=True)
         counts = np.full(self.stack.shape, batches.size)
         state, steps = self.stack.repeat(_learn, state, counts, batches, clock)

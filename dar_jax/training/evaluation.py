@@ -117,10 +117,9 @@ def _batch(games: int) -> int:
 
 def forced(experiment: Experiment, repeat: int | None, make: Callable[[Sequence[int]], Env]) -> Env:
     """The games of `make(repeats)`, which run every action for `repeat` frames if it is given."""
-    agent = experiment.agent
     if repeat is None:
-        return make(agent.env_repeats)
-    span = agent.env_repeats[0] if agent.looks_every_tick else repeat
+        return make(experiment.env_repeats)
+    span = experiment.env_repeats[0] if experiment.agent.looks_every_tick else repeat
     if repeat % span:
         raise UserError(
             f"--force_repeat={repeat}: this agent's tick is {span}; use a multiple of it."

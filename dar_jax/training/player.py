@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dar_jax.agents.base import Agent
-from dar_jax.core import STACK, Array, Decision, Env, Observation, Outcome, Screen, Transition, Tree
+from dar_jax.core import Array, Decision, Env, Observation, Outcome, Screen, Transition, Tree
 from dar_jax.training.stack import Stack
 
 
@@ -38,13 +38,12 @@ Actor = Callable[[Tree, Observation, jax.Array], tuple[Decision, Tree]]
 """From the carry, the observation and a key to the decision and the next carry."""
 
 
-def _start(agent: Agent, frame: Array) -> tuple[jax.Array, Tree]:
-    blank = jnp.zeros((len(frame), STACK, *frame.shape[1:]), frame.dtype)
-    return blank, agent.initial_carry(len(frame))
+def _start(agent: Agent, ids: Array) -> Tree:
+    return agent.initial_carry(len(ids))
 
 
 def _push(_: Agent, pixels: Array, frame: Array, first: Array, key: Array) -> tuple[jax.Array, ...]:
-    older = jnp.where(first[:, None, None, None], 0, pixels[:, 1:])
+    older = jnp.where(first.reshape(-1, *[1] * frame.ndim), 0, pixels[:, 1:])
     return jnp.concatenate([older, frame[:, None]], axis=1), *jax.random.split(key)
 
 
@@ -64,9 +63,9 @@ class Player:
         self._result: Callable[[], tuple[Outcome, Screen]] | None = None
         self.ids = np.arange(env.num_envs).reshape(*stack.shape, -1)
         """The env's game in each row of each run's batch."""
-        screen = env.reset()
-        blank, self.carry = stack.call(_start, screen.frame[self.ids], once=True)
-        self._look(blank, screen)
+        spec, self.carry = stack.spec, stack.call(_start, self.ids, once=True)
+        blank = np.zeros((*self.ids.shape, spec.stack, *spec.frame_shape), spec.frame_dtype)
+        self._look(jnp.asarray(blank), env.reset())
 
     @property
     def playing(self) -> bool:

@@ -53,6 +53,7 @@ class Stack:
         fast_kernels: bool = True,
         cpu: bool | None = None,
     ):
+        self.spec = spec
         self._cpu = on_cpu() if cpu is None else cpu
         self.agents = [each.build(spec) for each in settings]
         self.shape = (len(settings),) if len(settings) > 1 else ()
@@ -99,12 +100,13 @@ class Stack:
     ) -> tuple[Tree, list[Steps]]:
         """Applies `step(agent, state, index, *args) -> (state, metrics)`, each run's count times.
 
-        On CPU, products inside an XLA loop are slower, so the loop is Python's. An accelerator gets
-        scans of a known length, for which the host does not wait; powers of two keep them few.
+        On CPU, large products inside an XLA loop are slower, so for images the loop is Python's.
+        The rest are scans of a known length, for which the host does not wait; powers of two keep
+        them few.
         """
         start, most, uneven, results = 0, int(counts.max()), bool(np.ptp(counts)), []
         while start < most:
-            length = 1 if self._cpu else 1 << (most - start).bit_length() - 1
+            length = 1 if self._cpu and self.spec.images else 1 << (most - start).bit_length() - 1
             span = np.full(self.shape, start, np.int32), counts.astype(np.int32)
             state, metrics = self.call(
                 _steps(step, length, uneven), state, *span, *args, donate=True

@@ -85,7 +85,7 @@ class Trainer:
         games = np.array([seeds.game_seeds(*each, first.run.num_envs) for each in origins])
         keys = self.stack.join([seeds.key(*each) for each in origins])
         envs = [
-            first.env.make(first.agent.env_repeats, group.ravel().tolist(), training=True)
+            first.env.make(first.env_repeats, group.ravel().tolist(), training=True)
             for group in np.split(games, self._groups, axis=1)
         ]
         return [Player(self.stack, env, keys + i, self.phases) for i, env in enumerate(envs)]
