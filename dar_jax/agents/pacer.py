@@ -48,7 +48,7 @@ class PacerSettings(ReplaySettings):
         return Histogram(self.value_bins, *reach) if self.value_bins else None
 
     def for_task(self, family: str, quick: bool) -> dict[str, Any]:
-        own = dict(decision_gamma=0.999, value_bins=0, batch_size=16, sequence_ticks=8)
+        own = dict(decision_gamma=0.999, value_bins=0, batch_size=8, sequence_ticks=8)
         return super().for_task(family, quick) | own
 
     def build(self, spec: Spec) -> Agent:

@@ -37,8 +37,8 @@ class PqnSettings(AgentSettings):
     def for_task(self, family: str, quick: bool) -> dict[str, Any]:
         return dict(
             hidden_units=128,
-            total_frames=1_000_000,
-            epoch_decisions=200_000,
+            total_frames=600_000,
+            epoch_decisions=150_000,
             num_envs=64,
             rollout_decisions=32,
             batch_size=128,

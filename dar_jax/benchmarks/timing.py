@@ -15,7 +15,7 @@ import numpy as np
 from dar_jax import machine
 from dar_jax.benchmarks import traces
 from dar_jax.benchmarks.flops import flops_in
-from dar_jax.core import Metrics, UserError
+from dar_jax.core import Metrics
 from dar_jax.envs.atari import Atari
 from dar_jax.experiment import Experiment
 from dar_jax.training import capacity, evaluation, seeds, stack, tracing
@@ -74,22 +74,22 @@ class Benchmark:
         return self.trainer.scores_in_flight.size
 
     @functools.cached_property
-    def _pool(self) -> Any:
-        """EnvPool itself, with the run's games, tick and threads."""
-        env, run = self.experiment.env, self.experiment.run
-        if not isinstance(env, Atari):
-            raise UserError(f"The benchmark times Atari games, and this one is {env.game}.")
+    def _bare_step(self) -> Callable[[np.ndarray], object]:
+        """One tick of the run's games. On Atari it is EnvPool's own, with the run's threads."""
+        env, run, tick = self.experiment.env, self.experiment.run, self.trainer.stack.spec.tick_frames
         game_seeds = seeds.game_seeds(run.seed, seeds.Use.FINAL_TEST, 0, self._games)
-        pool = env.emulator(self.experiment.spec(False).tick_frames, game_seeds).pool
-        pool.reset()
-        return pool
+        if isinstance(env, Atari):
+            pool = env.emulator(tick, game_seeds).pool
+            pool.reset()
+            return pool.step
+        games = env.make((tick,), game_seeds, training=False)
+        games.reset()
+        return functools.partial(games.step, repeat=np.full(self._games, tick))
 
     def emulator(self, seconds: float) -> float:
         """Frames per second of all the games stepping together, with no agent."""
-        pool, spec, rng = self._pool, self.experiment.spec(False), np.random.default_rng(0)
-        ticks, elapsed = _repeat_for(
-            seconds, lambda: pool.step(rng.integers(spec.num_actions, size=self._games))
-        )
+        step, spec, rng = self._bare_step, self.trainer.stack.spec, np.random.default_rng(0)
+        ticks, elapsed = _repeat_for(seconds, lambda: step(spec.random_actions(rng, self._games)))
         return ticks * self._games * spec.tick_frames / elapsed
 
     def split(self, seconds: float) -> dict[str, float]:
