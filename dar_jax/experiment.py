@@ -85,7 +85,9 @@ class Experiment:
             return self._changed(preset, values)
         kept = {k: v for k, v in self.settings().items() if k in self.chosen}
         other = origin if task is None else origin._on(task)
-        other = dataclasses.replace(other, chosen=frozenset())._changed(self.preset, kept | {"game": values["game"]})
+        other = dataclasses.replace(other, chosen=frozenset())._changed(
+            self.preset, kept | {"game": values["game"]}
+        )
         return dataclasses.replace(other, chosen=self.chosen)._changed(preset, values)  # type: ignore[return-value]
 
     def _on(self, task: "Task") -> "Experiment":
@@ -103,7 +105,9 @@ class Experiment:
     def _changed(self, preset: str | None, values: dict[str, Any]) -> Self:
         if unknown := sorted(values.keys() - self.fields().keys()):
             hint = suggestion(unknown[0], self.fields())
-            raise UserError(f"--{unknown[0]} is not a setting of {self.name} on {self.env.game}.{hint}")
+            raise UserError(
+                f"--{unknown[0]} is not a setting of {self.name} on {self.env.game}.{hint}"
+            )
         chosen = self.chosen | values.keys()
         if preset is not None:
             preset = parse("preset", preset, str, {"choices": tuple(self.presets)})

@@ -26,7 +26,9 @@ QUICK = dict(
     final_eval_games=32,
     checkpoint_seconds=120,
 )
-RUN = RunSettings(num_envs=8, total_decisions=10_000_000, eval_decisions=25_000, final_eval_games=100)
+RUN = RunSettings(
+    num_envs=8, total_decisions=10_000_000, eval_decisions=25_000, final_eval_games=100
+)
 
 EXPERIMENT = Experiment("ppo", PpoSettings(discount_per="frame"), Atari(), RUN, {"quick": QUICK})
 

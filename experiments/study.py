@@ -7,7 +7,7 @@ import dataclasses
 from pathlib import Path
 
 import experiments
-from dar_jax import UserError
+from dar_jax import UserError, train_together
 from dar_jax.analysis import report
 from dar_jax.settings import Settings, setting
 from dar_jax.sweeps.runner import Runner
@@ -38,6 +38,8 @@ def main(options: Options, arguments: list[str]) -> int:
         [experiments.find(arm.module) for arm in study.arms.values()], arguments
     )
     jobs = {job.folder: job for each in study.jobs(workdir, flags).values() for job in each}
+    if study.together and options.runner.cluster == "local" and not options.runner.dry_run:
+        train_together([job.experiment for job in jobs.values()], workdir)
     status = options.runner.run(list(jobs.values()))
     if not options.runner.dry_run:
         print(report.write(study.results(workdir, flags), workdir / "report"))

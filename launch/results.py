@@ -9,9 +9,12 @@ from pathlib import Path
 
 import imageio_ffmpeg
 
+from dar_jax import Run
+from dar_jax.analysis import figures
 from dar_jax.settings import Settings, setting
+from dar_jax.storage import pretrained
 from dar_jax.training import cli
-from experiments.studies import page
+from experiments.studies import page, tasks
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -22,6 +25,10 @@ class Options(Settings):
         (), "Folders from experiments.study. Finished runs are copied to docs/data."
     )
     clip: str | None = setting(None, "An MP4 file from `evaluate --video`, for the README's clip.")
+    maps: tuple[str, ...] = setting(
+        (), "A MountainCar run and a Pendulum run, to draw their repeats."
+    )
+    ship: tuple[str, ...] = setting((), "Runs whose last policies become the shipped ones.")
 
 
 def clip(video: Path) -> None:
@@ -34,6 +41,11 @@ def clip(video: Path) -> None:
 def main(options: Options) -> None:
     if options.clip:
         clip(Path(options.clip).expanduser().absolute())
+    if options.maps:
+        figure = tasks.repeat_maps(*map(Run, options.maps))
+        (DOCS / "repeat_maps.png").write_bytes(figures.render(figure, "png"))
+    for folder in options.ship:
+        pretrained.ship(Run(folder))
     for folder in options.add:
         page.record(Path(folder).expanduser(), DOCS)
     page.write(DOCS)

@@ -45,7 +45,13 @@ class PpoSettings(AgentSettings):
 
     def for_task(self, family: str, quick: bool) -> dict[str, Any]:
         common = dict(torso="tanh", passes=10, clip_range=0.2, entropy_weight=0, scale_values=True)
-        own: dict[str, Any] = dict(num_envs=64, rollout_decisions=32, batch_size=256, learning_rate=1e-3, final_rate_share=0)
+        own: dict[str, Any] = dict(
+            num_envs=64,
+            rollout_decisions=32,
+            batch_size=256,
+            learning_rate=1e-3,
+            final_rate_share=0,
+        )
         frames = 1_000_000 if family == "mujoco" else 500_000
         return common | own | dict(total_frames=frames, epoch_decisions=frames // 5)
 

@@ -15,7 +15,15 @@ from dar_jax.storage import config
 # The limits enter an arm through its budget, and the protocol as a whole.
 _NOT_THE_AGENT = {
     *("game", "seed", "checkpoint_seconds", "trace_from_decisions", "trace_decisions"),
-    *("fast_kernels", "game_groups", "tracker", "tracker_project", *LIMITS, *PROTOCOL, *config.NOT_SETTINGS),
+    *(
+        "fast_kernels",
+        "game_groups",
+        "tracker",
+        "tracker_project",
+        *LIMITS,
+        *PROTOCOL,
+        *config.NOT_SETTINGS,
+    ),
 }
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,13 +69,20 @@ class Table(NamedTuple):
 
 
 def _number(value: float, digits: int = 1) -> str:
-    return "-" if pd.isna(value) else f"{value:,.{digits}f}"
+    """A fraction, such as a grid task's score, keeps two decimals."""
+    return "-" if pd.isna(value) else f"{value:,.{2 if 0 < abs(value) < 1 else digits}f}"
 
 
 def mean_and_range(values: pd.Series, digits: int = 1) -> str:
     known = values.dropna()
     mean, low, high = (_number(x, digits) for x in (known.mean(), known.min(), known.max()))
     return f"{mean} ({low} to {high})" if len(known) > 1 else mean
+
+
+def mean_and_interval(values: pd.Series, digits: int = 1) -> str:
+    """With the 95% bootstrap interval over seeds."""
+    mean, low, high = (_number(x, digits) for x in statistics.mean([values.to_numpy()]))
+    return f"{mean} ({low} to {high})"
 
 
 def interval(estimate: statistics.Estimate) -> str:
@@ -175,12 +182,12 @@ def _aggregates(runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.DataFrame(means), pd.DataFrame(pairs)
 
 
-def by_game(runs: pd.DataFrame, column: str, scale: float = 1) -> pd.DataFrame:
+def by_game(
+    runs: pd.DataFrame, column: str, scale: float = 1, describe: Callable[..., str] = mean_and_range
+) -> pd.DataFrame:
     """The mean and range of the finished runs, with a row per game and a column per arm."""
     done = runs[runs["status"] == "finished"]
-    cells = (
-        (scale * done[column]).groupby([done["game"], done["arm"]]).agg(mean_and_range, digits=0)
-    )
+    cells = (scale * done[column]).groupby([done["game"], done["arm"]]).agg(describe, digits=0)
     wide = cells.unstack(fill_value="-")[done["arm"].unique()]
     return wide.loc[:, (wide != "-").any()].rename_axis(index="Game", columns=None).reset_index()
 

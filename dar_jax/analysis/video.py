@@ -1,4 +1,4 @@
-"""Films one game in colour at its real speed, captioned with the action and repeat in force."""
+"""Films one game in colour at 60 frames a second, captioned with the action and repeat in force."""
 
 import contextlib
 import subprocess
@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import cv2
 import imageio_ffmpeg
@@ -14,9 +14,11 @@ import numpy as np
 
 from dar_jax.core import UserError
 from dar_jax.envs.atari import NATIVE_SHAPE, Atari
-from dar_jax.envs.games import action_names
+from dar_jax.envs.games import GYMNASIUM, action_names
 from dar_jax.envs.repeat import RepeatEnv, Tick
+from dar_jax.envs.tasks import Task
 from dar_jax.envs.watch import Watched
+from dar_jax.settings import EnvSettings
 from dar_jax.storage import archive
 from dar_jax.training import evaluation, seeds
 from dar_jax.training.display import Ticker
@@ -33,8 +35,13 @@ class _Camera:
 
     num_envs, tick_frames = 1, 1
 
-    def __init__(self, settings: Atari, seed: int):
-        self._emulator = settings.emulator(1, [seed])
+    def __init__(self, settings: Atari | Task, seed: int):
+        self._atari = isinstance(settings, Atari)
+        self._emulator: Any = (
+            settings.emulator(1, [seed])
+            if isinstance(settings, Atari)
+            else settings.simulator([seed], filmed=True)
+        )
         self.num_actions = self._emulator.num_actions
         self._previous = np.zeros((*NATIVE_SHAPE, 3), np.uint8)
         self.screens: list[np.ndarray] = []
@@ -46,10 +53,36 @@ class _Camera:
         return self._emulator.frames(ids)
 
     def step(self, action: np.ndarray, ids: np.ndarray) -> Tick:
-        tick, screen = self._emulator.step(action, ids), self._emulator.pool.render()[0]
-        self.screens.append(np.maximum(screen, self._previous))  # Many sprites flicker.
+        tick, screen = self._emulator.step(action, ids), self._emulator.render()
+        # Many of Atari's sprites flicker.
+        self.screens.append(np.maximum(screen, self._previous) if self._atari else screen)
         self._previous = screen
         return tick
+
+
+def require_camera(game: EnvSettings) -> Atari | Task:
+    """Refuses a game that cannot be drawn."""
+    if isinstance(game, Atari):
+        return game
+    if not isinstance(game, Task):
+        raise UserError(f"--video: {game.game} has no picture to film.")
+    try:
+        if game.game.startswith(GYMNASIUM):
+            _first_picture(game)
+        else:  # MuJoCo aborts a process that has no OpenGL, so another one tries first.
+            code = f"from {__name__} import _first_picture, Task; _first_picture(Task(game={game.game!r}))"
+            subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    except Exception as error:
+        said = (getattr(error, "stderr", "") or repr(error)).strip().splitlines()[-1].strip()
+        raise UserError(f"--video: {game.game} cannot be drawn here: {said}") from error
+    return game
+
+
+def _first_picture(game: Task) -> None:
+    simulator = game.simulator([0], filmed=True)
+    simulator.reset(np.zeros(1, np.int32))
+    if simulator.render().ndim != 3:
+        raise ValueError("it has no rgb_array mode.")
 
 
 def picture(
@@ -101,12 +134,13 @@ def _encoder(path: Path) -> Iterator[IO[bytes]]:
 def film(scorer: Scorer, path: Path, epsilon: float | None = None) -> float:
     """Writes an MP4 file, and returns the game's score."""
     experiment, stack = scorer.experiment, scorer.evaluator.stack
-    if not isinstance(game := experiment.env, Atari):
-        raise UserError(f"--video: only Atari can be filmed, and this run played {game.game}.")
+    game = require_camera(experiment.env)
     origin, repeats = (experiment.run.seed, seeds.Use.FINAL_TEST, 1), experiment.agent.repeats
-    camera, names = (
-        _Camera(game, seeds.game_seeds(*origin, 1)[0]),
-        action_names(game.game, game.full_action_space),
+    camera, actions = _Camera(game, seeds.game_seeds(*origin, 1)[0]), stack.spec.num_actions
+    names = (
+        action_names(game.game, game.full_action_space)
+        if isinstance(game, Atari)
+        else tuple("Held" if stack.spec.action_size else f"Action {k}" for k in range(actions))
     )
     games = evaluation.forced(
         experiment, scorer.force_repeat, lambda x: RepeatEnv(camera, x, False)

@@ -62,7 +62,10 @@ class _DryStack(Stack):
 class _StillGames:
     def __init__(self, spec: Spec, num_envs: int, longest: int):
         self.num_envs, flags = num_envs, np.zeros(num_envs, bool)
-        frames, counts = np.zeros((num_envs, *spec.frame_shape), spec.frame_dtype), flags.astype(np.int32)
+        frames, counts = (
+            np.zeros((num_envs, *spec.frame_shape), spec.frame_dtype),
+            flags.astype(np.int32),
+        )
         rewards = np.zeros((num_envs, longest // spec.tick_frames), np.float32)
         self._both = (
             Outcome(rewards, counts, flags, flags, flags),

@@ -76,7 +76,11 @@ class Benchmark:
     @functools.cached_property
     def _bare_step(self) -> Callable[[np.ndarray], object]:
         """One tick of the run's games. On Atari it is EnvPool's own, with the run's threads."""
-        env, run, tick = self.experiment.env, self.experiment.run, self.trainer.stack.spec.tick_frames
+        env, run, tick = (
+            self.experiment.env,
+            self.experiment.run,
+            self.trainer.stack.spec.tick_frames,
+        )
         game_seeds = seeds.game_seeds(run.seed, seeds.Use.FINAL_TEST, 0, self._games)
         if isinstance(env, Atari):
             pool = env.emulator(tick, game_seeds).pool

@@ -49,7 +49,11 @@ def _at_least_one(frames: int) -> int:
 class Atari(EnvSettings):
     """The game and the protocol that it is played under. The defaults are DQN's."""
 
-    game: str = setting("Seaquest", "An Atari game, any other EnvPool task, or gymnasium:ID.", clean=games.canonical_game)
+    game: str = setting(
+        "Seaquest",
+        "An Atari game, any other EnvPool task, or gymnasium:ID.",
+        clean=games.canonical_game,
+    )
     sticky_actions: float = setting(
         0.0, "The chance, at each frame, that the previous button stays down.", low=0, high=1
     )
@@ -151,6 +155,10 @@ class AtariEmulator:
 
     def frames(self, ids: np.ndarray) -> np.ndarray:
         return self.screens[ids, 0]
+
+    def render(self) -> np.ndarray:
+        """The first game, in colour."""
+        return self.pool.render()[0]
 
     def _tick(
         self, ids: np.ndarray, screens: np.ndarray, out_of_time: np.ndarray, info: Any

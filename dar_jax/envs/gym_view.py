@@ -36,7 +36,10 @@ class RepeatVectorEnv(VectorEnv):
             warnings.warn(caveat, stacklevel=2)
         if (spec := game.spec()).action_size:
             raise UserError(f"{game.game} has continuous actions, which this view cannot number.")
-        shape, bounds = (spec.stack, *spec.frame_shape), (0, 255) if spec.images else (-np.inf, np.inf)
+        shape, bounds = (
+            (spec.stack, *spec.frame_shape),
+            (0, 255) if spec.images else (-np.inf, np.inf),
+        )
         self._game, self.num_envs = game, num_envs
         self._space = RepeatSpace(spec.num_actions, AgentSettings(repeats=tuple(repeats)).repeats)
         self.single_observation_space = gymnasium.spaces.Box(*bounds, shape, spec.frame_dtype.type)

@@ -87,7 +87,9 @@ class RepeatEnv:
         actions, tick_frames = self.emulator.num_actions, self.emulator.tick_frames
         if not action.shape[: None if actions else 1] == repeat.shape == (self.num_envs,):
             raise ValueError(f"Give one action and one repeat for each of {self.num_envs} games.")
-        if actions and (action.dtype.kind not in "iu" or action.min() < 0 or action.max() >= actions):
+        if actions and (
+            action.dtype.kind not in "iu" or action.min() < 0 or action.max() >= actions
+        ):
             raise ValueError(f"Actions are whole numbers from 0 to {actions - 1}; got {action}.")
         if repeat.min() < 0 or repeat.max() > self._longest or (repeat % tick_frames).any():
             raise ValueError(

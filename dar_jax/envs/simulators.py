@@ -52,7 +52,9 @@ class Simulator(abc.ABC):
 
     def step(self, action: np.ndarray, ids: np.ndarray) -> Tick:
         assert self._frames is not None
-        self._frames[ids], reward, over, late = self._step(spaces.actions(self._chosen, action), ids)
+        self._frames[ids], reward, over, late = self._step(
+            spaces.actions(self._chosen, action), ids
+        )
         self._elapsed[ids] += 1
         none = np.zeros(len(ids), np.int32)
         return Tick(reward, none, over, late | (self._elapsed[ids] >= self.limit), none)

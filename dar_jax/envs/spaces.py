@@ -45,7 +45,9 @@ def action_sizes(space: spaces.Space) -> tuple[int, int]:
         return int(space.n), 0
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
         return 1, int(np.prod(space.shape))
-    raise ValueError(f"its actions are {space}, and only Discrete or a Box of floats can be chosen.")
+    raise ValueError(
+        f"its actions are {space}, and only Discrete or a Box of floats can be chosen."
+    )
 
 
 def actions(space: spaces.Space, chosen: np.ndarray) -> np.ndarray:

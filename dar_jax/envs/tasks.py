@@ -42,12 +42,16 @@ class Task(EnvSettings):
 
     base_frames: ClassVar[int] = 1
 
-    game: str = setting("CartPole-v1", "An EnvPool task, or gymnasium:ID.", clean=games.canonical_task)
+    game: str = setting(
+        "CartPole-v1", "An EnvPool task, or gymnasium:ID.", clean=games.canonical_task
+    )
     stack: int = setting(1, "Decision frames in one observation.", low=1, high=16)
     max_episode_frames: int | None = setting(
         None, "The time limit of a game; by default the task's own, or 10,000.", low=1, high=2**29
     )
-    frame_size: int = setting(84, "Height and width of a frame, if it is an image.", low=8, high=160)
+    frame_size: int = setting(
+        84, "Height and width of a frame, if it is an image.", low=8, high=160
+    )
 
     def simulator(self, seeds: Sequence[int], filmed: bool = False) -> "Simulator":
         from dar_jax.envs import simulators
@@ -96,7 +100,10 @@ class Task(EnvSettings):
 def _sizes(game: str, frame_size: int) -> tuple[int, int, tuple[int, ...]]:
     """Found by starting a game, which also shows that it can be played."""
     try:
-        simulator, first = Task(game=game, frame_size=frame_size).simulator([0]), np.zeros(1, np.int32)
+        simulator, first = (
+            Task(game=game, frame_size=frame_size).simulator([0]),
+            np.zeros(1, np.int32),
+        )
         simulator.reset(first)
     except Exception as error:  # The user's own environment may raise anything.
         raise UserError(f"--game={game}: {' '.join(str(error).split()) or repr(error)}") from error

@@ -54,7 +54,9 @@ class Ring(NamedTuple):
 
 
 def size_in_bytes(decisions: int, spec: Spec) -> int:
-    return decisions * (math.prod(spec.frame_shape) * spec.frame_dtype.itemsize + 4 * len(Entry._fields))
+    return decisions * (
+        math.prod(spec.frame_shape) * spec.frame_dtype.itemsize + 4 * len(Entry._fields)
+    )
 
 
 def _learnable(entry: Entry, next_first: Array) -> jax.Array:
@@ -214,7 +216,10 @@ class Replay:
             right = before(middle) <= rank
             return jnp.where(right, middle, low), jnp.where(right, high, middle)
 
-        oldest, newest = jnp.maximum(ring.written - self.num_rows + self.spec.stack - 1, 0), ring.written - 1
+        oldest, newest = (
+            jnp.maximum(ring.written - self.num_rows + self.spec.stack - 1, 0),
+            ring.written - 1,
+        )
         rank = jax.random.randint(key, (), before(oldest), before(newest))
         row, _ = kernels.short_loop(self.num_rows.bit_length(), halve, (oldest, newest))
         entry = Entry(*(x[row % self.num_rows] for x in ring.rows.entries))

@@ -30,6 +30,10 @@ def by_game(column: str, scale: float = 1) -> Tabulate:
     return lambda results: tables.by_game(results.runs, column, scale)
 
 
+def with_intervals(results: Results) -> pd.DataFrame:
+    return tables.by_game(results.runs, "score", describe=tables.mean_and_interval)
+
+
 def from_report(name: str) -> Tabulate:
     return lambda results: next(x.cells for x in tables.make(results.runs) if x.name == name)
 
@@ -45,6 +49,8 @@ class Study:
     y: str = "eval_score"
     shares_runs_with: str | None = None
     """Another study, in whose folder its runs are kept."""
+    together: bool = False
+    """Here, each arm's seeds on a game train in one process, which suits small tasks."""
 
     def jobs(self, workdir: Path, flags: Mapping[str, Any] = {}) -> dict[str, list[plan.Job]]:
         """Each arm's runs. `flags` outrank the study's own settings."""

@@ -6,6 +6,7 @@ import pandas as pd
 
 from dar_jax.analysis.runs import Results
 from dar_jax.sweeps.study import Arm, Study, by_game, from_report
+from experiments.studies import tasks
 
 FIVE_GAMES = ("Seaquest", "SpaceInvaders", "Alien", "Enduro", "Qbert")
 TWO_GAMES = ("Seaquest", "Alien")
@@ -162,3 +163,4 @@ STUDIES = {
         y="train_score",
     ),
 }
+STUDIES |= tasks.STUDIES

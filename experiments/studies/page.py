@@ -40,6 +40,8 @@ def filled(docs: Path) -> str:
 
 def write(docs: Path) -> None:
     (docs / "results.md").write_text(filled(docs))
+    shown = "".join(page.read_text() for page in (*docs.glob("*.md"), *docs.parent.glob("*.md")))
     for name, study in STUDIES.items():
-        figure = study.figure(recorded(name, docs))
-        (docs / f"{name}.png").write_bytes(figures.render(figure, "png"))
+        if f"{name}.png)" in shown:
+            figure = study.figure(recorded(name, docs))
+            (docs / f"{name}.png").write_bytes(figures.render(figure, "png"))

@@ -239,14 +239,15 @@ def test_the_notebook_runs_at_a_tiny_budget(tmp_path, monkeypatch):
     notebook = nbformat.read(ROOT / "experiments" / "ablations.ipynb", as_version=4)
     (settings,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
     settings.source += f"\nBASE = BASE.override(**{json.dumps(tiny)})"
+    settings.source += "\nTASK, SEEDS = TASK.override(total_frames=4000), (0, 1)"
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=300)
     shown = [
         output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())
     ]
-    assert sum("image/png" in data for data in shown) == 3
+    assert sum("image/png" in data for data in shown) == 4
     assert any("<video" in data.get("text/html", "") for data in shown)
-    assert runs.load(tmp_path).runs["status"].tolist() == ["finished"] * 5
+    assert runs.load(tmp_path).runs["status"].tolist() == ["finished"] * 9
 
 
 def test_dopamines_scores_stand_only_beside_runs_of_its_protocol(tmp_path):

@@ -53,6 +53,7 @@ def plain_torso(params, pixels, layout):
     )
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU uses the fast forms.")
 @pytest.mark.parametrize("name", ["nature", "dopamine", "quick"])
 def test_the_fast_torso_has_the_plain_ones_values_and_gradients(name):
     size = 42 if name == "quick" else 84
