@@ -33,11 +33,11 @@ class Spec:
 
     num_envs: int
     num_actions: int
-    frame_shape: tuple[int, ...]  # A uint8 image's height and width, or a float32 vector's length.
+    frame_shape: tuple[int, ...]  # An image's height and width, or a vector's length.
     tick_frames: int
     life_is_terminal: bool
     mean_frame: bytes | None = dataclasses.field(default=None, repr=False)
-    """What random play shows on average, for a torso that starts from it; for vectors, then its spread."""
+    """What random play shows on average, for a torso that starts from it. See `random_play`."""
     stack: int = STACK
     base_frames: int = BASE_FRAMES
     action_size: int = 0
@@ -109,7 +109,7 @@ class Transition(NamedTuple):
 
 class Rollout(NamedTuple):
     carry: Tree  # As it was before the first transition.
-    transitions: tuple[Transition, ...] | Transition  # Read them with `returns.by_game`.
+    transitions: tuple[Transition, ...]  # On vectors, one that is already joined: use `by_game`.
     final: Observation
     final_carry: Tree
 

@@ -144,8 +144,8 @@ class Experiment:
     def folder_name(self, *also: str) -> str:
         """Named by what changes learning, and by the settings in `also`."""
         values = self.changes() | {name: self.settings()[name] for name in sorted(also)}
-        if path := values.get("init_from"):  # A whole path would crowd out the rest.
-            values["init_from"] = f"{Path(path).name[:40]}-{_digest(path)[:6]}"
+        for name in values.keys() & {"init_from", "teacher"}:  # A path would crowd out the rest.
+            values[name] = f"{Path(values[name]).name[:40]}-{_digest(values[name])[:6]}"
         changes = "".join(f"-{name}={show(value)}" for name, value in values.items())
         if len(changes.encode()) > 150:  # File systems stop at 255 bytes.
             start = changes.encode()[:130].decode(errors="ignore")

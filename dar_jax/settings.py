@@ -120,7 +120,7 @@ def _distinct_repeats(repeats: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(repeats))
 
 
-def _absolute(path: str | None) -> str | None:
+def absolute(path: str | None) -> str | None:
     return path and os.path.abspath(os.path.expanduser(path))
 
 
@@ -177,7 +177,7 @@ class RunSettings(Settings):
     trace_decisions: int = setting(
         1024, "Decisions in that profile.", low=1, high=MAX_TRACE_DECISIONS, learning=False
     )
-    init_from: str | None = setting(None, "Start from this run's policy.", clean=_absolute)
+    init_from: str | None = setting(None, "Start from this run's policy.", clean=absolute)
     tracker: str | None = setting(
         None, "Also log to this service.", choices=("wandb", "mlflow"), learning=False
     )

@@ -106,6 +106,8 @@ class Segment(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class A3c(RolloutAgent):
+    appraises_chances = True
+
     settings: A3cSettings
     spec: Spec
 

@@ -5,7 +5,7 @@ Nothing here compiles, counts on the host or knows the device, so a caller may `
 """
 
 import abc
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 
@@ -13,6 +13,9 @@ from dar_jax.core import Array, Clock, Decision, Metrics, Observation, Play, Pol
 
 
 class Agent(abc.ABC):
+    appraises_chances: ClassVar[bool] = False
+    """Whether `appraise` gives probabilities, and not values."""
+
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Tree:
         """All that is learned."""
@@ -57,7 +60,7 @@ class Minibatches(NamedTuple):
 
     @classmethod
     def shuffled(cls, keys: jax.Array, data: Tree, most: int) -> "Minibatches":
-        """Deals `data` [games, decisions, ...] into equal minibatches of at most `most`, once for each key."""
+        """Deals `data` [games, decisions, ...] into equal minibatches, once for each key."""
         data = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), data)
         total = len(jax.tree.leaves(data)[0])
         order = jax.vmap(lambda key: jax.random.permutation(key, total))(keys)

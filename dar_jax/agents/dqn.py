@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from dar_jax.agents.base import Agent
-from dar_jax.agents.q_learner import Loss, QLearner, ReplaySettings, td_metrics
+from dar_jax.agents.q_learner import Loss, QLearner, ReplaySettings, next_values, td_metrics
 from dar_jax.agents.replay_agent import ReplayAgent
 from dar_jax.core import Array, Decision, Observation, Policy, Spec, Tree
 from dar_jax.parts import returns
@@ -27,8 +27,11 @@ class DqnSettings(ReplaySettings):
     def make_network(self, space: RepeatSpace, spec: Spec) -> nn.Module:
         return self.network.make_q_network(spec, space.size)
 
+    def make_rule(self, spec: Spec) -> "Dqn":
+        return Dqn(self, spec)
+
     def build(self, spec: Spec) -> Agent:
-        return ReplayAgent(QLearner(self, spec, Dqn(self, spec)))
+        return ReplayAgent(QLearner(self, spec, self.make_rule(spec)))
 
 
 def n_step_target(window: Window, v_t: jax.Array) -> jax.Array:
@@ -56,10 +59,16 @@ class Dqn:
     def initial_carry(self, num_envs: int) -> Hold:
         return no_hold(num_envs)
 
+    def choice_values(self, params: Tree, pixels: Array) -> jax.Array:
+        return forward(self.network, params, pixels)
+
+    def choosing(self, carry: Hold, new_life: Array) -> Array:
+        return jnp.ones_like(new_life)
+
     def choose(
         self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
     ) -> tuple[Decision, Hold]:
-        greedy = forward(self.network, policy.params, observation.pixels).argmax(-1)
+        greedy = self.choice_values(policy.params, observation.pixels).argmax(-1)
         return self.explore(greedy, policy, carry, observation.new_life, key)
 
     def explore(
@@ -73,7 +82,10 @@ class Dqn:
         return forward(self.network, params, pixels).max(-1)
 
     def losses(self, params: Tree, target: Tree, batch: Batch, key: jax.Array) -> Loss:
-        return self.losses_towards(params, batch, lambda s_t, _: self.value(target, s_t))
+        def bootstrap(s_t: jax.Array, window: Window) -> jax.Array:
+            return next_values(lambda each: self.value(each, s_t), target, window.handed_over)
+
+        return self.losses_towards(params, batch, bootstrap)
 
     def losses_towards(
         self, params: Tree, batch: Batch, bootstrap: Callable[[jax.Array, Window], jax.Array]

@@ -1,4 +1,4 @@
-"""Several DQNs that share one replay. Each state has one owner, which plays and learns it."""
+"""Several Q-learners that share one replay. Each state has one owner, which plays and learns it."""
 
 import abc
 import dataclasses
@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from dar_jax.agents.dqn import Dqn, DqnSettings
-from dar_jax.agents.q_learner import Learner, Loss, QLearner, Targets, inherit
+from dar_jax.agents.q_learner import Learner, MemberRule, QLearner, ReplaySettings, inherit
 from dar_jax.agents.replay_agent import Duties, OffPolicyAgent
 from dar_jax.core import (
     Array,
@@ -28,9 +27,8 @@ from dar_jax.core import (
     Tree,
 )
 from dar_jax.parts import kernels
-from dar_jax.parts.exploration import Hold, make_policy, with_epsilon
-from dar_jax.parts.networks import forward
-from dar_jax.parts.replay import Batch, Entry, Kept, Window
+from dar_jax.parts.exploration import make_policy, with_epsilon
+from dar_jax.parts.replay import Entry, Kept
 from dar_jax.settings import setting
 
 FEWEST_VISITS = 4
@@ -40,7 +38,9 @@ Router = TypeVar("Router")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EnsembleSettings(DqnSettings):
+class EnsembleSettings(ReplaySettings):
+    """Combine a subclass with the settings of a learner that has `make_rule`."""
+
     members: int = setting(7, "The number of agents.", low=2, high=32)
     review_games: int = setting(
         32, "Games at epsilon 0 that judge the members after each epoch.", low=FEWEST_VISITS
@@ -48,22 +48,6 @@ class EnsembleSettings(DqnSettings):
     freeze_clear_rate: float = setting(
         0.75, "A member is frozen when it clears this share of those games.", low=0.01, high=1
     )
-
-
-class Member(Dqn):
-    """The `Rule` of a member: DQN's, but a state that another member owns is not its to value."""
-
-    def losses(self, params: Tree, target: Tree, batch: Batch, key: jax.Array) -> Loss:
-        """Such a state is worth what the successor network says, or 0 without one."""
-
-        def bootstrap(s_t: jax.Array, window: Window) -> jax.Array:
-            if not isinstance(target, Targets):
-                return jnp.where(window.handed_over, 0, self.value(target, s_t))
-            own, needed = self.value(target.own, s_t), window.handed_over.any()
-            theirs = kernels.when(needed, lambda: self.value(target.successor, s_t), own)
-            return jnp.where(window.handed_over, theirs, own)
-
-        return self.losses_towards(params, batch, bootstrap)
 
 
 class Team(NamedTuple, Generic[Router]):
@@ -94,8 +78,8 @@ class Ensemble(OffPolicyAgent):
         """The owner of each game's state."""
 
     @property
-    def rule(self) -> Member:
-        return Member(self.settings, self.spec)
+    def rule(self) -> MemberRule:
+        return self.settings.make_rule(self.spec)
 
     @property
     def q(self) -> QLearner:  # type: ignore[override]
@@ -120,7 +104,7 @@ class Ensemble(OffPolicyAgent):
             started_at=team.started_at.at[child].set(team.decisions.sum()),
         )
 
-    def initial_carry(self, num_envs: int) -> Hold:
+    def initial_carry(self, num_envs: int) -> Tree:
         return self.rule.initial_carry(num_envs)
 
     def policy(self, state: Team, clock: Clock, training: bool) -> Policy:
@@ -135,18 +119,19 @@ class Ensemble(OffPolicyAgent):
         return make_policy({"members": by_name}, epsilon, training, clock)
 
     def _values(self, policy: Policy, owner: jax.Array, observation: Observation) -> jax.Array:
-        members, values = policy.params["members"], functools.partial(forward, self.rule.network)
+        members, values = policy.params["members"], self.rule.choice_values
         each = [functools.partial(values, members[str(m)]) for m in range(len(members))]
         return kernels.routed(each, owner, observation.pixels)
 
-    def appraise(self, policy: Policy, carry: Hold, observation: Observation) -> jax.Array:
+    def appraise(self, policy: Policy, carry: Tree, observation: Observation) -> jax.Array:
         return self._values(policy, self.route(policy, observation), observation)
 
     def act(
-        self, policy: Policy, carry: Hold, observation: Observation, key: jax.Array
-    ) -> tuple[Decision[Owned], Hold]:
+        self, policy: Policy, carry: Tree, observation: Observation, key: jax.Array
+    ) -> tuple[Decision[Owned], Tree]:
         owner = self.route(policy, observation)
-        greedy = self._values(policy, owner, observation).argmax(-1)
+        asked = jnp.where(self.rule.choosing(carry, observation.new_life), owner, -1)
+        greedy = self._values(policy, asked, observation).argmax(-1)
         by_game = policy._replace(epsilon=jnp.asarray(policy.epsilon)[owner])
         decision, carry = self.rule.explore(greedy, by_game, carry, observation.new_life, key)
         return Decision(*decision[:3], Owned(decision.extras, owner)), carry

@@ -1,4 +1,4 @@
-"""One DQN per level: the second paper's experiment 2 and, with `freeze`, its experiment 3."""
+"""One learner per level: the second paper's experiment 2 and, with `freeze`, its experiment 3."""
 
 import dataclasses
 
@@ -6,14 +6,16 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from dar_jax.agents.dqn import DqnSettings
 from dar_jax.agents.ensemble import Ensemble, EnsembleSettings, Team, clear_rates
+from dar_jax.agents.pacer import PacerSettings
 from dar_jax.agents.replay_agent import Duties
 from dar_jax.core import Clock, Observation, Play, Policy, Spec
 from dar_jax.settings import setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LevelsSettings(EnsembleSettings):
+class ByLevel(EnsembleSettings):
     freeze: bool = setting(
         False, "Freeze an agent that clears its level, and start the next from its weights."
     )
@@ -22,13 +24,23 @@ class LevelsSettings(EnsembleSettings):
         return Levels(self, spec)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LevelsSettings(ByLevel, DqnSettings):
+    pass
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PacerLevelsSettings(ByLevel, PacerSettings):
+    pass
+
+
 def _arrived(team: Team) -> jax.Array:
     return (team.decisions > 0) & (team.started_at < 0)
 
 
 @dataclasses.dataclass(frozen=True)
 class Levels(Ensemble):
-    settings: LevelsSettings
+    settings: ByLevel
 
     def init(self, key: jax.Array) -> Team[None]:
         return self.team(key, 1 if self.settings.freeze else self.settings.members, None)

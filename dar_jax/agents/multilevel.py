@@ -1,4 +1,4 @@
-"""Algorithm 1 of Multi level DQN (Golan and Barkai): one DQN per cluster of states, on any game."""
+"""Algorithm 1 of Multi level DQN (Golan and Barkai): one learner per cluster of states."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dar_jax.agents.dqn import DqnSettings
 from dar_jax.agents.ensemble import Ensemble, EnsembleSettings, Team, clear_rates, owners
+from dar_jax.agents.pacer import PacerSettings
 from dar_jax.agents.q_learner import inherit
 from dar_jax.agents.replay_agent import Duties
 from dar_jax.core import (
@@ -37,7 +39,7 @@ BLAME_FRAMES = 240
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MultilevelSettings(EnsembleSettings):
+class ByCluster(EnsembleSettings):
     first_clustering_epoch: int = setting(50, "Epochs that one agent plays alone.", low=1)
     clustering_period_epochs: int = setting(30, "Epochs between clusterings.", low=1)
     clustering_reach: int = setting(
@@ -71,6 +73,16 @@ class MultilevelSettings(EnsembleSettings):
         return Multilevel(self, spec)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MultilevelSettings(ByCluster, DqnSettings):
+    pass
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PacerMultilevelSettings(ByCluster, PacerSettings):
+    pass
+
+
 class Router(NamedTuple):
     current: Tree  # The current clustering network's parameters.
     centroids: Array  # Zero until the first clustering.
@@ -88,7 +100,7 @@ State = Team[Router]
 class Multilevel(Ensemble):
     """The last of its learners is the future clustering network, which learns from everything."""
 
-    settings: MultilevelSettings
+    settings: ByCluster
 
     def init(self, key: jax.Array) -> State:
         team_key, future_key = jax.random.split(key)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dar_jax.agents.base import Agent
-from dar_jax.agents.q_learner import Loss, QLearner, ReplaySettings, td_metrics
+from dar_jax.agents.q_learner import Loss, QLearner, ReplaySettings, next_values, td_metrics
 from dar_jax.agents.replay_agent import ReplayAgent
 from dar_jax.core import Array, Decision, Observation, Policy, Spec, Tree
 from dar_jax.parts import kernels
@@ -51,8 +51,11 @@ class PacerSettings(ReplaySettings):
         own = dict(decision_gamma=0.999, value_bins=0, batch_size=8, sequence_ticks=8)
         return super().for_task(family, quick) | own
 
+    def make_rule(self, spec: Spec) -> "Pacer":
+        return Pacer(self, spec)
+
     def build(self, spec: Spec) -> Agent:
-        return ReplayAgent(QLearner(self, spec, Pacer(self, spec)))
+        return ReplayAgent(QLearner(self, spec, self.make_rule(spec)))
 
 
 class HoldNetwork(nn.Module):
@@ -123,25 +126,33 @@ class Pacer:
     def initial_carry(self, num_envs: int) -> Commitment:
         return uncommitted(num_envs)
 
+    def choosing(self, carry: Commitment, new_life: Array) -> jax.Array:
+        return jnp.logical_or(carry.ticks == 0, new_life)
+
     def choose(
         self, policy: Policy, carry: Commitment, observation: Observation, key: jax.Array
     ) -> tuple[Decision, Commitment]:
-        choosing, tick = (carry.ticks == 0) | observation.new_life, self.spec.tick_frames
         # Only the games that are at a decision go through the network.
+        owner = jnp.where(self.choosing(carry, observation.new_life), 0, -1)
         network = functools.partial(self.choice_values, policy.params)
-        q = kernels.routed([network], jnp.where(choosing, 0, -1), observation.pixels)
-        greedy = q.argmax(-1)
+        greedy = kernels.routed([network], owner, observation.pixels).argmax(-1)
+        return self.explore(greedy, policy, carry, observation.new_life, key)
+
+    def explore(
+        self, greedy: Array, policy: Policy, carry: Commitment, new_life: Array, key: jax.Array
+    ) -> tuple[Decision, Commitment]:
+        tick = self.spec.tick_frames
         explorer = Explorer(self.space, self.settings.explorer.exploration, tick)
-        output, hold = explorer.batch(key, greedy, carry.hold, observation.new_life, policy)
+        output, hold = explorer.batch(key, greedy, carry.hold, new_life, policy)
         new = Commitment(output, self.space.repeat(output) // tick, output == greedy, hold)
-        return next_tick(self.space, tick, choosing, new, carry)
+        return next_tick(self.space, tick, self.choosing(carry, new_life), new, carry)
 
     def targets(self, steps: Step) -> jax.Array:
         """[sequence, ticks]: for each tick played, the return of holding its action for every k."""
         s, ticks = self.settings, steps.q_t.shape[1]
 
         def ahead(step: Step) -> tuple[jax.Array, ...]:
-            """What does not depend on later returns: the best value, the held ones, and two masks."""
+            """What no later return changes: the best value, the held ones, and two masks."""
             entry, _, action_t, known, q_t, choices_t = step
             best = q_t[self.offered].ravel()[choices_t.argmax()]
             length = jnp.asarray(self.offered)[choices_t[:, action_t].argmax()]
@@ -162,7 +173,7 @@ class Pacer:
 
     def losses(self, params: Tree, target: Tree, batch: Batch, key: jax.Array) -> Loss:
         s = self.settings
-        pixels, entries, learnable = batch.sequence(s.sequence_ticks)
+        pixels, entries, learnable, foreign = batch.sequence(s.sequence_ticks)
 
         def outputs(params: Tree, pixels: jax.Array) -> jax.Array:
             y = forward(self.network, params, jax.lax.collapse(pixels, 0, 2))
@@ -174,7 +185,11 @@ class Pacer:
             learnable[:, :-1],
             entries.output[:, 1:],
             learnable[:, 1:].at[:, -1].set(False),
-            self.values(outputs(target, pixels[:, 1:])),
+            next_values(
+                lambda each: self.values(outputs(each, pixels[:, 1:])),
+                target,
+                foreign[:, 1:, None, None],
+            ),
             self.values(jax.lax.stop_gradient(online)[:, 1:, self.offered]),
         )
         returns = jax.vmap(self.targets)(steps)

@@ -101,6 +101,8 @@ class Examples(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Ppo(RolloutAgent):
+    appraises_chances = True
+
     settings: PpoSettings
     spec: Spec
 
@@ -138,7 +140,7 @@ class Ppo(RolloutAgent):
         """Evaluation takes a Gaussian's mean, and samples the rest."""
         pi, value = forward(self.network, policy.params, observation.pixels)
         action, index = pi.sample(key, policy.training, policy.epsilon)
-        output = self.space.output(0 if self.spec.action_size else action, index)
+        output = index if self.spec.action_size else self.space.output(action, index)
         seen = Seen(pi.log_prob(action, index), value)
         return Decision(action, self.space.repeat(output), output, seen), carry
 

@@ -1,6 +1,7 @@
 """Learning from replay against a target network. A `Rule` says what is learned."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import flax.linen as nn
@@ -21,7 +22,7 @@ from dar_jax.core import (
     Tree,
     UserError,
 )
-from dar_jax.parts import returns
+from dar_jax.parts import kernels, returns
 from dar_jax.parts.exploration import ExplorationSettings
 from dar_jax.parts.networks import NetworkSettings, blank_pixels
 from dar_jax.parts.optimizers import DqnOptimizer, Optimizer, TrainState
@@ -82,6 +83,9 @@ class ReplaySettings(AgentSettings):
                 f"or raise --replay_capacity={self.replay_capacity}."
             )
 
+    def make_rule(self, spec: Spec) -> "MemberRule":
+        raise NotImplementedError(f"{type(self).__name__} has no rule for an ensemble's members.")
+
     def penalty(self, error: jax.Array) -> jax.Array:
         return jnp.asarray(optax.huber_loss(error)) if self.loss == "huber" else error**2
 
@@ -119,6 +123,19 @@ class Rule(Protocol):
         """A rule with no metrics may return the losses alone."""
 
 
+class MemberRule(Rule, Protocol):
+    """A rule that an ensemble can hold. Its loss values the next states by `next_values`."""
+
+    def choice_values(self, params: Tree, pixels: Array) -> jax.Array: ...
+
+    def choosing(self, carry: Tree, new_life: Array) -> Array:
+        """The games that are at a decision."""
+
+    def explore(
+        self, greedy: Array, policy: Policy, carry: Tree, new_life: Array, key: jax.Array
+    ) -> tuple[Decision, Tree]: ...
+
+
 class Learner(NamedTuple):
     online: TrainState
     target: Tree
@@ -135,6 +152,15 @@ class Targets(NamedTuple):
 
     own: Tree
     successor: Tree
+
+
+def next_values(value: Callable[[Tree], jax.Array], target: Tree, handed_over: Array) -> jax.Array:
+    """`value(target)`, but another member's state is worth what the successor says, or else 0."""
+    if not isinstance(target, Targets):
+        return jnp.where(handed_over, 0, value(target))
+    own = value(target.own)
+    theirs = kernels.when(jnp.any(handed_over), lambda: value(target.successor), own)
+    return jnp.where(handed_over, theirs, own)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -70,7 +70,7 @@ def require_camera(game: EnvSettings) -> Atari | Task:
         if game.game.startswith(GYMNASIUM):
             _first_picture(game)
         else:  # MuJoCo aborts a process that has no OpenGL, so another one tries first.
-            code = f"from {__name__} import _first_picture, Task; _first_picture(Task(game={game.game!r}))"
+            code = f"from {__name__} import _first_picture, Task; _first_picture({game!r})"
             subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     except Exception as error:
         said = (getattr(error, "stderr", "") or repr(error)).strip().splitlines()[-1].strip()

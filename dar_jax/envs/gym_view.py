@@ -42,7 +42,7 @@ class RepeatVectorEnv(VectorEnv):
         )
         self._game, self.num_envs = game, num_envs
         self._space = RepeatSpace(spec.num_actions, AgentSettings(repeats=tuple(repeats)).repeats)
-        self.single_observation_space = gymnasium.spaces.Box(*bounds, shape, spec.frame_dtype.type)
+        self.single_observation_space = gymnasium.spaces.Box(*bounds, shape, spec.frame_dtype)  # type: ignore[call-overload]
         self.single_action_space = gymnasium.spaces.Discrete(self._space.size)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)

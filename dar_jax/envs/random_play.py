@@ -23,4 +23,5 @@ def mean_frame(settings: EnvSettings) -> bytes:
     # A flag that random play seldom or never sets must not be magnified.
     spread = frames.std(0)
     coded = (frames == frames.round()).all(0) | (spread < 1e-6)
-    return np.float32([frames.mean(0), np.where(coded, np.maximum(spread, 1), spread)]).tobytes()
+    spread[coded] = np.maximum(spread[coded], 1)
+    return np.stack([frames.mean(0), spread]).tobytes()

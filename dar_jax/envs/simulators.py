@@ -106,7 +106,9 @@ class GymnasiumSimulator(Simulator):
         self._games = [gymnasium.make(name, max_episode_steps=limit, **options) for _ in seeds]
         self._seeds = dict(enumerate(map(int, seeds)))  # Each is used once, at the first reset.
         first = self._games[0]
-        super().__init__(first, len(seeds), size, first.spec and first.spec.max_episode_steps)
+        super().__init__(
+            first, len(seeds), size, first.spec.max_episode_steps if first.spec else None
+        )
 
     def _read(self, each: Sequence[Any]) -> np.ndarray:
         if self._images:

@@ -46,7 +46,7 @@ class ActionAndRepeat(NamedTuple):
         return (self.log_spread + jnp.log(2 * jnp.pi * jnp.e) / 2).sum() + _entropy(self.repeat)
 
     def chances(self) -> jax.Array:
-        """Of each (action, repeat) pair, in `RepeatSpace`'s order; for a Gaussian, of each repeat."""
+        """Of each output of a `RepeatSpace`; for a Gaussian, of each repeat."""
         repeat = jax.nn.softmax(self.repeat)
         if self.log_spread is not None:
             return repeat

@@ -61,7 +61,7 @@ def short_loop(count: int, body: Callable[[int, Tree], Tree], start: Tree) -> Tr
 
 
 def backwards(step: Callable[[Tree, Tree], tuple[Tree, Tree]], last: Tree, inputs: Tree) -> Tree:
-    """The outputs of a scan from the end. An accelerator gets it unrolled, to fuse its tiny steps."""
+    """The outputs of a scan from the end. It is unrolled for an accelerator to fuse."""
     return lax.scan(step, last, inputs, reverse=True, unroll=1 if _fast.get() else 32)[1]
 
 

@@ -70,7 +70,7 @@ def _torso_name(name: str) -> str:
 class NetworkSettings(Settings):
     torso: str = setting(
         "nature",
-        f"One of {', '.join([*LAYOUTS, *PERCEPTRONS, *MODULES])}, or any Flax module as MODULE:CLASS.",
+        f"One of {', '.join([*LAYOUTS, *PERCEPTRONS, *MODULES])}, or a Flax MODULE:CLASS.",
         clean=_torso_name,
     )
     hidden_units: int = setting(512, "Width of the dense layer.", low=1, high=16_384)
@@ -101,7 +101,8 @@ class NetworkSettings(Settings):
 
     def _check_module(self, spec: Spec) -> None:
         pixels = jax.ShapeDtypeStruct((2, spec.stack, *spec.frame_shape), spec.frame_dtype)
-        rule = f"--torso={self.torso} must map {pixels.dtype} stacks {list(pixels.shape)} to [2, features]"
+        given = f"{pixels.dtype} stacks {list(pixels.shape)}"
+        rule = f"--torso={self.torso} must map {given} to [2, features]"
         try:
             y, variables = jax.eval_shape(
                 self._module().init_with_output, jax.random.key(0), pixels

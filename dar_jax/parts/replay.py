@@ -75,6 +75,7 @@ class Sequence(NamedTuple):
     pixels: jax.Array
     entries: Entry
     learnable: jax.Array
+    foreign: jax.Array  # Another owner's, and so not learnable.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,8 +117,9 @@ class Sample:
         # Rows past the newest hold anything, so the newest stands in for them.
         offsets = jnp.minimum(jnp.arange(size + 1), self.ring.written - 1 - self.row)
         now, whole = self.entry(offsets), self.row + offsets < self.ring.written - 1
-        learnable = whole & _learnable(now, self.entry(offsets + 1).first)
-        return Sequence(jax.vmap(self.pixels)(offsets), now, learnable)
+        foreign = jnp.logical_and(now.owner != self.owner, self.owner != ANYONE)
+        learnable = whole & ~foreign & _learnable(now, self.entry(offsets + 1).first)
+        return Sequence(jax.vmap(self.pixels)(offsets), now, learnable, foreign)
 
 
 @jax.tree_util.register_dataclass

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from dar_jax.agents.levels import PacerLevelsSettings
 from dar_jax.agents.pacer import PacerSettings
 from dar_jax.parts.histogram import Histogram
 from tests.agents.corridor import hold, walk
@@ -44,10 +45,12 @@ def test_it_learns_the_known_values_of_choices_that_have_a_price():
         assert trainer.agent.appraise(policy, (), seen)[0, output] == pytest.approx(best, abs=0.06)
 
 
-def test_its_loss_equals_a_plain_recursion_over_the_replay():
-    trainer = trained(toy(PACER, Dice(), loss="squared", sequence_ticks=6), 400)
+@pytest.mark.parametrize("team", [False, True], ids=["alone", "as a member"])
+def test_its_loss_equals_a_plain_recursion_over_the_replay(team):
+    settings = PacerLevelsSettings(**vars(PACER), members=2) if team else PACER
+    trainer = trained(toy(settings, Dice(), loss="squared", sequence_ticks=6), 400)
     rule, learner, ring = trainer.agent.q.rule, trainer.learner, jax.device_get(trainer.driver.ring)
-    batch = trainer.agent.q.replay.sample(trainer.driver.ring, jax.random.PRNGKey(0), 48)
+    batch = trainer.agent.q.replay.sample(trainer.driver.ring, jax.random.PRNGKey(0), 48, 0)
     entries, newest = ring.rows.entries, int(ring.written) - 1
     apply = jax.jit(
         lambda params, pixels: rule.network.apply({"params": params}, pixels)[0, ..., 0]
@@ -60,11 +63,12 @@ def test_its_loss_equals_a_plain_recursion_over_the_replay():
         return np.asarray(apply(learner.online.params if online else learner.target, pixels))
 
     def learnable(t, g, end):
-        return t < min(end, newest) and (entries.terminal[t, g] or not entries.first[t + 1, g])
+        whole = t < min(end, newest) and (entries.terminal[t, g] or not entries.first[t + 1, g])
+        return whole and entries.owner[t, g] == 0
 
     def returned(t, g, k, end):
         action, reward = entries.output[t, g], entries.reward[t, g]
-        if entries.terminal[t, g]:
+        if entries.terminal[t, g] or entries.owner[t + 1, g]:
             return reward
         known, following = learnable(t + 1, g, end), entries.output[t + 1, g]
         if k:
@@ -76,7 +80,7 @@ def test_its_loss_equals_a_plain_recursion_over_the_replay():
         value = q(t + 1, g, False)[[0, 4]].ravel()[offered.argmax()]
         if known:
             value += 0.75 * (returned(t + 1, g, 4 * offered[:, following].argmax(), end) - value)
-        return reward + 0.98 * 0.85 * value
+        return reward + 0.98 * (value - 0.15 * abs(value))
 
     expected = [
         sum(
@@ -90,7 +94,7 @@ def test_its_loss_equals_a_plain_recursion_over_the_replay():
     ]
     losses = jax.jit(rule.losses)(learner.online.params, learner.target, batch, None).value
     np.testing.assert_allclose(losses, expected, rtol=1e-3)
-    assert batch.rows.max() > newest - 6
+    assert batch.rows.max() > newest - 6 and entries.owner.any() == team
 
 
 def test_a_histogram_that_fits_its_target_has_that_value():
