@@ -26,6 +26,7 @@ AGENT = PacerSettings().replace(
     update_period_decisions=48,
     target_period_decisions=1_000,
     average_copies=16,
+    value_bins=41,
     loss="squared",
     optimizer="adam",
     learning_rate=5e-4,

@@ -123,7 +123,7 @@ def test_what_cannot_be_played_is_refused_in_one_line(values, cause):
     "binary,metric,own",
     [
         (dfppo, "value_mean", dict(repeats=1, rollout_decisions=8)),
-        (pqn, "q_mean", dict(rollout_decisions=8)),
+        (pqn, "q_mean", dict(rollout_decisions=2, passes=8)),
         (
             pacer,
             "q_mean",
