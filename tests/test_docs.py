@@ -6,7 +6,7 @@ import pytest
 
 import dar_jax
 import experiments
-from tests.support import ROOT, TOY_REPLAY, toy
+from tests.support import ROOT, TOY_REPLAY, run, toy
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,8 +19,8 @@ def check(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
-    for name, flags in re.findall(r"(?:experiments\.|run\.sh |`)(\w+)((?: --\w+=[\w.,]+)+)", text):
-        if name in experiments.names() and not re.search("=[A-Z]+( |$)", flags):
+    for name, flags in re.findall(r"(?:experiments\.|run\.sh |`)(\w+)((?: --\w+=[\w.,-]+)+)", text):
+        if name in experiments.names() and not re.search("=([A-Z]+|gymnasium)( |$)", flags):
             experiments.find(name).override(
                 **{
                     k: v
@@ -54,3 +54,11 @@ def test_the_example_of_a_new_agent_trains(tmp_path, monkeypatch):
     run = dar_jax.train(toy(module.DoubleSettings(**TOY_REPLAY)), tmp_path / "run", quiet=True)
     assert run.rows()[-1]["updates"] == 175 and run.rows()[-1]["td_error"] > 0
     assert isinstance(run.config.experiment.agent, module.DoubleSettings)
+
+
+def test_the_example_of_an_environment_is_learned(tmp_path):
+    page = (ROOT / "docs" / "tasks.md").read_text()
+    (tmp_path / "ramp.py").write_text(re.search(r"(?s)```python\n(.*?)```", page)[1])
+    result = run(*re.search(r"python -m (.*:Ramp-v0.*)", page)[1].split(), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert dar_jax.Run(*(tmp_path / "runs").iterdir()).rows()[-1]["final_score"] == 1
