@@ -108,7 +108,7 @@ def test_a_torso_may_be_given_as_a_class(tmp_path):
 @pytest.mark.parametrize(
     "torso, cause",
     [
-        ("resnet", "MODULE:CLASS"),
+        ("vgg", "MODULE:CLASS"),
         ("nowhere:Net", "No module"),
         ("json:loads", "not a subclass"),
         ("flax.linen:LayerNorm", r"\[2, features\]"),

@@ -29,7 +29,7 @@ def next_rollout(trainer, monkeypatch):
     """The next rollout, with the parameters that played it."""
     seen = []
     with monkeypatch.context() as patch:
-        patch.setattr(trainer.driver, "take_in", lambda rollout, _: seen.append(rollout))
+        patch.setattr(trainer.driver, "take_in", lambda groups, _: seen.extend(groups))
         trainer.advance()
     return jax.tree.map(np.array, (trainer.state.params, seen[0]))
 

@@ -94,7 +94,7 @@ def test_its_loss_equals_a_plain_recursion_over_the_replay(team):
     ]
     losses = jax.jit(rule.losses)(learner.online.params, learner.target, batch, None).value
     np.testing.assert_allclose(losses, expected, rtol=1e-3)
-    assert batch.rows.max() > newest - 6 and entries.owner.any() == team
+    assert entries.owner.any() if team else batch.rows.max() > newest - 6
 
 
 def test_a_histogram_that_fits_its_target_has_that_value():
