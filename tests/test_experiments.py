@@ -14,6 +14,7 @@ from dar_jax.analysis import report, runs, video
 from dar_jax.benchmarks.timing import Benchmark
 from dar_jax.envs import qbert
 from dar_jax.training.scoring import Scorer
+from experiments import clusters
 from tests.support import KINDS, run, tiny, tiny_flags
 
 KEYS = "epoch decisions frames updates train_seconds train_score eval_score eval_episodes"
@@ -103,7 +104,7 @@ def test_it_trains_resumes_evaluates_and_films(name, tmp_path):
     assert benchmark.train(0)["frames_per_s"] > 0 and benchmark.update_flops() > 0
 
 
-def test_the_command_line_from_training_to_the_clusters(tmp_path):
+def test_the_command_line_from_training_to_the_clusters(tmp_path, capsys):
     result = run(
         "experiments.dfdqn", *tiny_flags("dfdqn"), "--preset=Quick", "--game=Q*bert", cwd=tmp_path
     )
@@ -130,9 +131,12 @@ def test_the_command_line_from_training_to_the_clusters(tmp_path):
     assert next(frames)["fps"] == 60
     picture = np.frombuffer(list(frames)[50], np.uint8).reshape(480, 480, 3).astype(int)
     assert np.ptp(picture[:420], axis=2).max() > 80 and picture[420:].max() > 200
-    result = run("experiments.clusters", f"--workdir={folder}", "--episodes=2", "--clusters=2")
-    assert json.loads(result.stdout.splitlines()[-1])["commonest_level_accuracy"] == 1
-    result = run("experiments.clusters", f"--workdir={folder}", "--play=recorded", "--levels=2")
-    summary, changes = json.loads(result.stdout.splitlines()[-1]), qbert.recorded_game()[1]
+    clusters.main(clusters.Options(workdir=str(folder), episodes=2, clusters=2))
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["commonest_level_accuracy"] == 1
+    clusters.main(clusters.Options(workdir=str(folder), play="recorded", levels=2))
+    summary, changes = (
+        json.loads(capsys.readouterr().out.splitlines()[-1]),
+        qbert.recorded_game()[1],
+    )
     assert summary["levels"] == 2 and summary["states"] == changes[1]["tick"]
     assert "figure6-1" in report.write(runs.load(folder), folder / "report").read_text()

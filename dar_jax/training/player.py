@@ -63,9 +63,9 @@ class Player:
         self._result: Callable[[], tuple[Outcome, Screen]] | None = None
         self.ids = np.arange(env.num_envs).reshape(*stack.shape, -1)
         """The env's game in each row of each run's batch."""
-        spec, self.carry = stack.spec, stack.call(_start, self.ids, once=True)
-        blank = np.zeros((*self.ids.shape, spec.stack, *spec.frame_shape), spec.frame_dtype)
-        self._look(jnp.asarray(blank), env.reset())
+        screen, self.carry = env.reset(), stack.call(_start, self.ids, once=True)
+        shape = (*self.ids.shape, stack.spec.stack, *screen.frame.shape[1:])
+        self._look(jax.device_put(np.zeros(shape, screen.frame.dtype)), screen)
 
     @property
     def playing(self) -> bool:

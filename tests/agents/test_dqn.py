@@ -93,7 +93,9 @@ def test_the_accelerators_fused_updates_compute_the_same(monkeypatch):
     results = []
     for cpu in (True, False):
         monkeypatch.setattr(stack, "on_cpu", lambda cpu=cpu: cpu)
-        experiment = toy(env=Dice(), num_envs=32, final_epsilon=1, return_decisions=3, game_groups=1)
+        experiment = toy(
+            env=Dice(), num_envs=32, final_epsilon=1, return_decisions=3, game_groups=1
+        )
         results.append(trained(experiment, 1280).learner)
     assert results[0].online.updates == 135
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), *results)

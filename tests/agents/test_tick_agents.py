@@ -47,8 +47,8 @@ def test_without_interruption_it_takes_dfdqns_actions():
     assert long > 50
 
 
-@pytest.mark.parametrize("per", ["decision", "frame"])
-def test_without_interruption_it_learns_dfdqns_values(per):
+def test_without_interruption_it_learns_dfdqns_values():
+    per = "decision"  # Under the other rule, it is the recursion that pacer's tests learn.
     trainer = trained(toy(INTERRUPTIBLE, interrupt=False, discount_per=per, **LONG))
     rule, start = trainer.agent.q.rule, assert_best_repeats(trainer, per)[0][2]
     q = rule.choices(rule.values(trainer.learner.online.params, start.pixels)[0])

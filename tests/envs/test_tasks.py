@@ -157,7 +157,7 @@ def test_seeds_train_resume_evaluate_film_and_report(tmp_path):
     assert [game.frames.tolist() for game in games] == [[5] * 4] * 2
     assert json.dumps(scorer.summary(games)) and video.film(scorer, tmp_path / "a.mp4") < 0
     assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "a.mp4")[0] == 20
-    assert "Pendulum-v1" in report.write(runs.load(tmp_path), tmp_path / "report").read_text()
+    assert "Pendulum-v1" in report.write(runs.load(run.path), tmp_path / "report").read_text()
 
 
 @pytest.mark.parametrize("game", ["FrozenLake-v1", "gymnasium:Steady-v0"])

@@ -112,7 +112,7 @@ def test_a_ring_past_two_to_the_31_elements_is_written_in_place_and_read_right()
         ring = insert(ring, frame, entry)
     assert [x.unsafe_buffer_pointer() for x in jax.tree.leaves(ring.rows)] == addresses
     stacks = jax.jit(
-        lambda r, games: jax.vmap(lambda g: Sample(r, r.written - 1, g, ANYONE).pixels())(games)
+        lambda r, games: jax.vmap(lambda g: Sample(r, r.written - 1, g, ANYONE, 4).pixels())(games)
     )
     np.testing.assert_array_equal(
         stacks(ring, np.array([0, 63])), frames[1:, [0, 63]].swapaxes(0, 1)

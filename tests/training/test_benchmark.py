@@ -87,7 +87,7 @@ def test_an_accelerator_gets_frames_gives_choices_and_learns_in_one_dispatch(
     agent, per_rollout, monkeypatch
 ):
     monkeypatch.setattr(stack, "on_cpu", lambda: False)
-    trainer, read, calls = trained(toy(agent, num_envs=32), 512), [], []
+    trainer, read, calls = trained(toy(agent, num_envs=32, game_groups=1), 512), [], []
     kind = type(trainer.player.observation.pixels)
     # Every way of bringing an array to the host, but the buffer protocol, which a GPU lacks.
     value = kind._value
@@ -105,15 +105,12 @@ def test_an_accelerator_gets_frames_gives_choices_and_learns_in_one_dispatch(
 def test_a_dry_run_takes_no_memory_and_counts_a_turn_as_an_accelerator_makes_it():
     """Compiling these for a GPU needs the cuda extra, so launch/gpu_compile.sh does that."""
     turn, others, totals = dry_run.calls([dqn.EXPERIMENT] * 8)
-    assert [jitted.__name__ for jitted, _ in turn] == [
-        "act_and_count",
-        "update",
-        "push",
-        "remember",
-    ]
+    # The first group chooses its next actions while the second still plays.
+    names = "act_and_count update push act_and_count push remember"
+    assert [jitted.__name__ for jitted, _ in turn] == names.split()
     assert {"init", "refresh_target", "play"} <= {jitted.__name__ for jitted, _ in others}
     assert totals["replay_bytes"] == pytest.approx(8 * 7.08e9, rel=0.01)
-    assert totals["dispatches_per_decision"] == 4 / (8 * 64)
+    assert totals["dispatches_per_decision"] == 6 / (8 * 64)
     assert 84 * 84 < totals["bytes_to_device_per_decision"] < 84 * 84 + 100
 
 

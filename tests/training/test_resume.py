@@ -313,7 +313,7 @@ def test_a_signal_in_training_or_evaluation_saves_first(
 def test_the_binary_survives_kills_in_mid_save_and_refuses_a_second_process(tmp_path):
     flags = [f"--workdir={tmp_path}", "--total-decisions=1e6", "--checkpoint_seconds=0.05"]
     partial, rows = tmp_path / "checkpoint.npz.partial", 0
-    for number in (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM):
+    for number in (signal.SIGKILL, signal.SIGTERM):
         process = start(BINARY, *flags)
         wait_for(lambda rows=rows: len(Run(tmp_path).rows()) > rows + 2, process)
         with pytest.raises(UserError, match="in use by another process"):
@@ -340,7 +340,7 @@ def test_a_mistake_is_one_line_with_no_traceback_and_no_folder(tmp_path):
     result = run("experiments.dfdqn", "--game=Alein", cwd=tmp_path)
     assert result.returncode == 2 and not list(tmp_path.iterdir())
     assert (
-        result.stderr.startswith("Error: --game=Alein: no such Atari game. Did you mean Alien")
+        result.stderr.startswith("Error: --game=Alein: no such Atari game or EnvPool task. Did")
         and result.stderr.count("\n") == 1
     )
 

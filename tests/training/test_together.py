@@ -9,7 +9,7 @@ from dar_jax.analysis import runs
 from dar_jax.training import stack
 from tests.agents.test_ensembles import FREEZE, Stairs
 from tests.agents.test_on_policy import PQN, SMALL, A3cSettings
-from tests.support import Dice, mean_score, run, tiny, tiny_flags, toy, trained
+from tests.support import Dice, mean_score, run, toy, trained
 
 
 def assert_alike(together, alone):
@@ -42,20 +42,12 @@ def test_seeds_rates_and_budgets_train_and_resume_as_they_do_alone(
 
 
 def test_the_binary_gives_each_seed_an_ordinary_folder(tmp_path):
-    result = run(
-        "experiments.dfdqn",
-        *tiny_flags("dfdqn"),
-        "--seeds=0,1",
-        "--seeds=1",
-        f"--workdir={tmp_path}",
-    )
+    result = run("tests.toy_binary", "--seeds=0,1", "--seeds=1", f"--workdir={tmp_path}")
     assert result.returncode == 0 and "[seed=1] Finished" in result.stdout, result.stderr
-    experiment = tiny("dfdqn", seed=1)
-    folder = Run(tmp_path / experiment.folder_name())
-    assert_alike(folder, dar_jax.train(experiment, tmp_path / "alone", quiet=True))
+    folder = Run(tmp_path / toy().override(seed=1).folder_name())
+    assert_alike(folder, dar_jax.train(toy(seed=1), tmp_path / "alone", quiet=True))
     assert (
-        len(dar_jax.train(experiment.override(total_decisions=120), folder.path, quiet=True).rows())
-        == 6
+        len(dar_jax.train(toy(seed=1, total_decisions=2000), folder.path, quiet=True).rows()) == 6
     )
 
 
