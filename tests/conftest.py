@@ -11,10 +11,10 @@ os.environ.setdefault("XDG_CACHE_HOME", str(Path(__file__).parent.parent / ".pyt
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 # The tests' programs take longer to compile than to run. XLA's older emitters are the quicker.
-OLDER = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
 os.environ.setdefault(
     "XLA_FLAGS",
-    f"--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1{OLDER}",
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
 )
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "1")
 # Trackers stay on this machine.

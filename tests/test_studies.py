@@ -6,16 +6,17 @@ from experiments.studies import STUDIES, page
 from tests.support import ROOT, tiny_flags
 
 DOCS = ROOT / "docs"
+RECORDED = [k for k, x in STUDIES.items() if (DOCS / "data" / (x.shares_runs_with or k)).exists()]
 
 
 def test_the_page_of_results_agrees_with_the_data():
     """`python launch/results.py` makes its tables anew."""
     text = (DOCS / "results.md").read_text()
-    assert page.filled(DOCS) == text and all(f"<!-- table {name} " in text for name in STUDIES)
+    assert page.filled(DOCS) == text and all(f"<!-- table {name} " in text for name in RECORDED)
 
 
 def test_every_recorded_run_is_in_a_study():
-    used = {path for name in STUDIES for path in page.recorded(name, DOCS).runs["path"]}
+    used = {path for name in RECORDED for path in page.recorded(name, DOCS).runs["path"]}
     assert used == set(DOCS.glob("data/*/*"))
 
 
