@@ -6,7 +6,7 @@ python -m experiments.evaluate --workdir=runs/dfdqn-Alien-quick-seed0 --episodes
 import dataclasses
 import json
 
-from dar_jax import Pretrained, Run, UserError, experiment
+from dar_jax import Run, UserError, experiment
 from dar_jax.settings import Settings, setting
 from dar_jax.training import cli, scoring
 
@@ -16,7 +16,6 @@ PROTOCOL = ("seed", "force_repeat", *experiment.PROTOCOL)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options(Settings):
     workdir: str | None = setting(None, "The run folder.")
-    pretrained: str | None = setting(None, "In place of a run, the shipped policy for this game.")
     checkpoint: str | None = setting(
         None, "By default, the one that the agent's paper scores.", choices=("best", "last")
     )
@@ -38,13 +37,7 @@ class Options(Settings):
 
 
 def main(options: Options) -> None:
-    if options.pretrained and options.workdir:
-        raise UserError("--pretrained takes the place of --workdir; give one of them.")
-    run = (
-        Pretrained(options.pretrained)
-        if options.pretrained
-        else Run(cli.required("workdir", options.workdir))
-    )
+    run = Run(cli.required("workdir", options.workdir))
     if options.video and not options.video.lower().endswith(".mp4"):
         raise UserError(f"--video={options.video}: name a file that ends in .mp4.")
     protocol = {k: v for k, v in options.values().items() if k in PROTOCOL and v is not None}

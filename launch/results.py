@@ -12,7 +12,6 @@ import imageio_ffmpeg
 from dar_jax import Run
 from dar_jax.analysis import figures
 from dar_jax.settings import Settings, setting
-from dar_jax.storage import pretrained
 from dar_jax.training import cli
 from experiments.studies import page, tasks
 
@@ -28,7 +27,6 @@ class Options(Settings):
     maps: tuple[str, ...] = setting(
         (), "A MountainCar run and a Pendulum run, to draw their repeats."
     )
-    ship: tuple[str, ...] = setting((), "Runs whose last policies become the shipped ones.")
 
 
 def clip(video: Path) -> None:
@@ -44,8 +42,6 @@ def main(options: Options) -> None:
     if options.maps:
         figure = tasks.repeat_maps(*map(Run, options.maps))
         (DOCS / "repeat_maps.png").write_bytes(figures.render(figure, "png"))
-    for folder in options.ship:
-        pretrained.ship(Run(folder))
     for folder in options.add:
         page.record(Path(folder).expanduser(), DOCS)
     page.write(DOCS)
