@@ -12,13 +12,13 @@ BUDGET = dict(preset="quick", total_frames=200_000, num_envs=16, final_eval_game
 BUDGET |= dict(epoch_decisions=10**6, hidden_units=64)
 
 
-def _study(title: str, name: str, games: tuple[str, ...], **shared: object) -> Study:
+def _study(title: str, name: str, games: tuple[str, ...], batch: int, **shared: object) -> Study:
+    """A longer repeat has shorter rollouts and smaller batches, so that all update as often."""
     arms: dict[str, dict[str, object]] = {
-        "Learned": dict(repeats=(1, 4, 16)),
+        "Learned": dict(repeats=(1, 4, 16), rollout_decisions=8, batch_size=batch // 4),
         "Repeat 1": dict(repeats=1),
-        "Repeat 4": dict(repeats=4),
-        # With few decisions in the budget, shorter rollouts keep their number up.
-        "Repeat 16": dict(repeats=16, rollout_decisions=8),
+        "Repeat 4": dict(repeats=4, rollout_decisions=8, batch_size=batch // 4),
+        "Repeat 16": dict(repeats=16, rollout_decisions=4, batch_size=batch // 16),
     }
     if "exploration" in shared:
         arms["Repeat 1, ez-greedy"] = dict(repeats=1, exploration="ez")
@@ -31,12 +31,14 @@ STUDIES = {
         "PQN on discrete tasks",
         "dfpqn",
         ("MountainCar-v0", "LunarLander-v3", "MiniGrid-Empty-8x8-v0"),
+        batch=128,
         exploration="epsilon",
     ),
     "continuous": _study(
         "PPO on continuous tasks",
         "dfppo",
         ("Pendulum-v1", "MountainCarContinuous-v0", "Swimmer-v4"),
+        batch=256,
     ),
 }
 
