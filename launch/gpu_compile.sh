@@ -4,19 +4,23 @@
 set -euo pipefail
 VENV=.venv-cuda
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh" cuda
-JAX_PLATFORMS=cpu "$PY" - <<'EOF'
-import sys
+cd "$ROOT"
+export JAX_PLATFORMS=cpu
 
+check() {
+  report=$("$PY" -m experiments.benchmark --compile_for=h100 "$@" 2>&1) || { echo "$*: $report"; return 1; }
+  echo "$*: $(tail -n 1 <<<"$report")"
+}
+export -f check
+export PY
+
+# Each line holds one check's flags: a binary's `gpu` or `paper` preset, alone or with 8 seeds.
+"$PY" - <<'EOF' | xargs -L 1 -P "$(nproc)" bash -c 'check "$@"' check
 import experiments
-from dar_jax.benchmarks.dry_run import compile_for
 
-failed = False
-for name, seeds in [*((name, 1) for name in experiments.names()), ("dfdqn", 8), ("dfpqn", 8), ("dfa3c", 8)]:
-    base = experiments.find(name)
-    base = base.override("gpu" if "gpu" in base.presets else base.preset)
-    results = compile_for("h100", [base.override(seed=seed) for seed in range(seeds)])
-    verdict = " ".join(results["faults"]) or "fine"
-    print(f"{name} ({base.preset}) x {seeds}: {results['needed_bytes'] / 1e9:.1f} GB; {verdict}", flush=True)
-    failed |= bool(results["faults"])
-sys.exit(failed)
+for name in experiments.names():
+    flags = f"--experiment={name}" + " --preset=gpu" * ("gpu" in experiments.find(name).presets)
+    print(flags)
+    if name in ("dfdqn", "dfa3c", "dfpqn", "dfppo"):
+        print(flags, "--seeds=0,1,2,3,4,5,6,7")
 EOF
