@@ -10,6 +10,7 @@ import pytest
 
 import dar_jax
 import experiments
+from dar_jax.agents.pacer import Pacer
 from dar_jax.analysis import report, runs, video
 from dar_jax.benchmarks.timing import Benchmark
 from dar_jax.envs import qbert
@@ -46,6 +47,14 @@ def test_the_binaries_are_those_of_the_interface():
             experiment = experiments.find(name).override(preset)
             experiment.check()
             assert experiment.name == name and not experiment.changes()
+
+
+@pytest.mark.parametrize("name", ["baseline", "recolor", "levels", "freeze", "multilevel"])
+def test_the_second_papers_experiments_take_pacers_learner(name):
+    experiment = experiments.find(f"experiments.on_pacer.{name}")
+    experiment.check()
+    agent = experiment.agent.build(experiment.spec(to_train=False))
+    assert isinstance(agent.q.rule, Pacer) and experiment.env.game == "Qbert"
 
 
 @pytest.mark.parametrize("name", KINDS)
