@@ -72,9 +72,11 @@ def require_camera(game: EnvSettings) -> Atari | Task:
         else:  # MuJoCo aborts a process that has no OpenGL, so another one tries first.
             code = f"from {__name__} import _first_picture, Task; _first_picture({game!r})"
             subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    except Exception as error:
-        said = (getattr(error, "stderr", "") or repr(error)).strip().splitlines()[-1].strip()
-        raise UserError(f"--video: {game.game} cannot be drawn here: {said}") from error
+    except subprocess.CalledProcessError as error:
+        said = (error.stderr.strip() or "MuJoCo needs OpenGL, such as Mesa's EGL.").splitlines()[-1]
+        raise UserError(f"--video: {game.game} cannot be drawn here: {said}") from None
+    except Exception as error:  # The user's own environment may raise anything.
+        raise UserError(f"--video: {game.game} cannot be drawn here: {error!r}") from error
     return game
 
 
