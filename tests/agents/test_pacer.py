@@ -6,7 +6,6 @@ import pytest
 
 from dar_jax.agents.levels import PacerLevelsSettings
 from dar_jax.agents.pacer import PacerSettings
-from dar_jax.parts.histogram import Histogram
 from tests.agents.corridor import hold, walk
 from tests.support import TOY_REPLAY, Dice, observation_of, toy, trained
 
@@ -97,11 +96,13 @@ def test_its_loss_equals_a_plain_recursion_over_the_replay(team):
     assert entries.owner.any() if team else batch.rows.max() > newest - 6
 
 
-def test_a_histogram_that_fits_its_target_has_that_value():
-    histogram, targets = Histogram(76), np.array([-2, 0, 0.3, 1, 20, 100], np.float32)
-    flat = np.zeros((len(targets), 76), np.float32)
+@pytest.mark.parametrize("bins", [16, 41, 128])
+@pytest.mark.parametrize("rewards", ["clipped", "root"])
+def test_a_histogram_that_fits_its_target_has_that_value(bins, rewards):
+    """Any excess would be added up by bootstrapping, a hundred times over."""
+    histogram = PACER.replace(value_bins=bins, rewards=rewards).histogram
+    targets = np.append(np.random.default_rng(0).uniform(-5, 5, 50), [0, 20, 100])
+    flat = np.zeros((len(targets), bins), np.float32)
     # The gradient of the cross-entropy is the prediction less the target's histogram.
-    mass = 1 / 76 - jax.grad(lambda logits: histogram.loss(logits, targets).sum())(flat)
-    np.testing.assert_allclose(
-        histogram.value(np.log(np.maximum(mass, 1e-12))), targets, atol=0.04, rtol=0.01
-    )
+    mass = 1 / bins - jax.grad(lambda logits: histogram.loss(logits, targets).sum())(flat)
+    np.testing.assert_allclose(histogram.value(np.log(np.maximum(mass, 1e-12))), targets, atol=1e-3)
