@@ -9,6 +9,7 @@ folding a transpose into a product, where it picks a slow kernel.
 import contextlib
 import contextvars
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -133,7 +134,10 @@ def _patches(x: jax.Array, size: int, stride: int) -> tuple[jax.Array, tuple[int
 def _weight_gradient(patches: jax.Array, g: jax.Array) -> jax.Array:
     # Which operand is faster transposed changed between JAX 0.10 and 0.12.
     if jax.__version_info__ >= (0, 12):
-        return patches.T @ g
+        # So small a result gives the cores too little to share, unless its long sum is split.
+        parts = math.gcd(len(g), 16)
+        patches, g = (x.reshape(parts, -1, x.shape[-1]) for x in (patches, g))
+        return _barrier(jnp.einsum("pri,pro->pio", patches, g)).sum(0)
     return _barrier(_barrier(g.T) @ patches).T
 
 
