@@ -43,6 +43,20 @@ RUN = RunSettings(
 )
 GAME = Atari(frame_size=42, sticky_actions=0.25, stall_frames=18_000)
 
+# The same learning per frame for two hours on two cores, in batches that suit both. Not tuned.
+LONG = dict(
+    num_envs=64,
+    replay_capacity=1_000_000,
+    warmup_decisions=10_000,
+    epsilon_decisions=100_000,
+    batch_size=16,
+    update_period_decisions=96,
+    target_period_decisions=2_000,
+    total_frames=20_000_000,
+    epoch_decisions=500_000,
+    checkpoint_seconds=600,
+)
+
 # Sizes for a GPU beside 16 cores. They have not been tuned on one.
 GPU = dict(
     frame_size=84,
@@ -65,7 +79,8 @@ GPU = dict(
     eval_decisions=16_000,
 )
 
-EXPERIMENT = Experiment("pacer", AGENT, GAME, RUN, {"quick": {}, "gpu": GPU}, preset="quick")
+PRESETS = {"quick": {}, "long": LONG, "gpu": GPU}
+EXPERIMENT = Experiment("pacer", AGENT, GAME, RUN, PRESETS, preset="quick")
 
 if __name__ == "__main__":
     cli.train(EXPERIMENT)

@@ -1,8 +1,9 @@
+import pandas as pd
 import pytest
 
 from dar_jax.analysis import runs
 from experiments import study
-from experiments.studies import STUDIES, page
+from experiments.studies import STUDIES, pacer, page
 from tests.support import ROOT, tiny_flags
 
 DOCS = ROOT / "docs"
@@ -38,3 +39,11 @@ def test_a_study_runs_reports_and_is_recorded(tmp_path):
     assert kept["status"].tolist() == ["finished"] and kept["score"][0] == pytest.approx(
         trained["score"][0]
     )
+
+
+def test_the_table_of_epsilons_takes_each_finished_runs_last_epoch():
+    rows = [("a", "finished", 1), ("a", "finished", 10), ("b", "finished", 30), ("c", "partial", 0)]
+    epochs = pd.DataFrame(rows, columns=["run", "status", "eval_score_epsilon_0"])
+    epochs = epochs.assign(arm="freeze", highest_level=2, **{"eval_score_epsilon_0.05": 5})
+    (row,) = pacer.at_equal_epsilons(runs.Results(epochs, epochs, [])).to_numpy().tolist()
+    assert row == ["freeze", "20.0 (10.0 to 30.0)", "5.0 (5.0 to 5.0)", "3.0 (3.0 to 3.0)"]

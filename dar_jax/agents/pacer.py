@@ -16,7 +16,7 @@ import numpy as np
 from dar_jax.agents.base import Agent
 from dar_jax.agents.q_learner import Loss, QLearner, ReplaySettings, next_values, td_metrics
 from dar_jax.agents.replay_agent import ReplayAgent
-from dar_jax.core import Array, Decision, Observation, Policy, Spec, Tree
+from dar_jax.core import Array, Decision, Observation, Policy, Spec, Tree, UserError
 from dar_jax.parts import kernels
 from dar_jax.parts.commitment import Commitment, next_tick, uncommitted
 from dar_jax.parts.exploration import Explorer
@@ -24,7 +24,10 @@ from dar_jax.parts.histogram import Histogram
 from dar_jax.parts.networks import Dense, forward
 from dar_jax.parts.repeats import RepeatSpace
 from dar_jax.parts.replay import Batch, Entry
-from dar_jax.settings import setting
+from dar_jax.settings import EnvSettings, RunSettings, setting
+
+FEWEST_BINS = 16
+"""With fewer, the lowest bin lies so near to zero that it cuts off losses."""
 
 LENGTH_GAIN = 0.3
 """Scales the terms that depend on the length, so that all lengths start from what they share."""
@@ -46,6 +49,18 @@ class PacerSettings(ReplaySettings):
     def histogram(self) -> Histogram | None:
         reach = (-3, 12) if self.rewards == "clipped" else (-4, 26)
         return Histogram(self.value_bins, *reach) if self.value_bins else None
+
+    def check(self, run: RunSettings, env: EnvSettings) -> None:
+        super().check(run, env)
+        if self.value_bins and self.rewards == "raw":
+            raise UserError(
+                f"--rewards=raw gives values past the ends of --value_bins={self.value_bins}; "
+                "use --rewards=root, or --value_bins=0."
+            )
+        if 0 < self.value_bins < FEWEST_BINS:
+            raise UserError(
+                f"--value_bins={self.value_bins} is too coarse; use 0, or at least {FEWEST_BINS}."
+            )
 
     def for_task(self, family: str, quick: bool) -> dict[str, Any]:
         own = dict(decision_gamma=0.999, value_bins=0, batch_size=8, sequence_ticks=8)

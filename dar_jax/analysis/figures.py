@@ -22,7 +22,11 @@ AXES = {
     "frames": ("Frames", 1),
     "train_seconds": ("Minutes of training", 60),
 }
-SCORES = {"eval_score": "Evaluation score", "train_score": "Training score"}
+SCORES = {
+    "eval_score": "Evaluation score",
+    "train_score": "Training score",
+    "highest_level": "Highest level, from 0",
+}
 MOST_LEGEND_ENTRIES = 30
 MOST_POINTS = 400
 """Many seeds' points are thinned to this, but never to fewer than any one of them has."""

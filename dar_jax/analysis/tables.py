@@ -76,7 +76,7 @@ def _number(value: float, digits: int = 1) -> str:
 def mean_and_range(values: pd.Series, digits: int = 1) -> str:
     known = values.dropna()
     mean, low, high = (_number(x, digits) for x in (known.mean(), known.min(), known.max()))
-    return f"{mean} ({low} to {high})" if len(known) > 1 else mean
+    return f"{mean} ({low} to {high})" if len(values) > 1 else mean if len(known) > 1 else mean
 
 
 def mean_and_interval(values: pd.Series, digits: int = 1) -> str:

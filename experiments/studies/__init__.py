@@ -6,9 +6,9 @@ import pandas as pd
 
 from dar_jax.analysis.runs import Results
 from dar_jax.sweeps.study import Arm, Study, by_game, from_report
-from experiments.studies import tasks
+from experiments.studies import pacer, tasks
+from experiments.studies.pacer import FIVE_GAMES
 
-FIVE_GAMES = ("Seaquest", "SpaceInvaders", "Alien", "Enduro", "Qbert")
 TWO_GAMES = ("Seaquest", "Alien")
 SCORES = {"scores": by_game("score")}
 LONG = {"long": by_game("long_fraction", 100)}
@@ -52,18 +52,6 @@ def second_paper(results: Results) -> pd.DataFrame:
 
 
 STUDIES = {
-    "pacer": Study(
-        "Pacer and its fixed controls at equal frames",
-        {
-            "Pacer": arm("pacer", {}),
-            "Repeat 4": arm("pacer", {}, repeats=4),
-            "Repeat 20": arm("pacer", {}, repeats=20),
-        },
-        FIVE_GAMES,
-        (1, 2, 3),
-        SCORES | {"frames_per_decision": by_game("frames_per_decision")},
-        y="train_score",
-    ),
     "repeats": Study(
         "Dynamic and fixed repeats at equal decisions",
         {
@@ -163,4 +151,4 @@ STUDIES = {
         y="train_score",
     ),
 }
-STUDIES |= tasks.STUDIES
+STUDIES |= pacer.STUDIES | tasks.STUDIES

@@ -4,8 +4,10 @@ import jax
 import numpy as np
 import pytest
 
+from dar_jax import UserError
 from dar_jax.agents.levels import PacerLevelsSettings
 from dar_jax.agents.pacer import PacerSettings
+from experiments import pacer
 from tests.agents.corridor import hold, walk
 from tests.support import TOY_REPLAY, Dice, observation_of, toy, trained
 
@@ -106,3 +108,9 @@ def test_a_histogram_that_fits_its_target_has_that_value(bins, rewards):
     # The gradient of the cross-entropy is the prediction less the target's histogram.
     mass = 1 / bins - jax.grad(lambda logits: histogram.loss(logits, targets).sum())(flat)
     np.testing.assert_allclose(histogram.value(np.log(np.maximum(mass, 1e-12))), targets, atol=1e-3)
+
+
+@pytest.mark.parametrize("flags", [dict(rewards="raw"), dict(value_bins=2)])
+def test_a_histogram_that_cannot_hold_the_values_is_refused(flags):
+    with pytest.raises(UserError, match="--value_bins"):
+        pacer.EXPERIMENT.override(**flags).check()
