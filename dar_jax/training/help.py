@@ -12,7 +12,6 @@ PURPOSES = {
     "paper": "The published settings. It takes days on a CPU.",
     "quick": "The most score in minutes on two CPU cores. It is not the published algorithm.",
     "long": "The most score in hours on two CPU cores.",
-    "long": "For a high score in about two hours on two cores.",
     "gpu": "For a GPU beside many cores.",
     "dopamine": "Dopamine's DQN, to check the learner against its published curves.",
 }
