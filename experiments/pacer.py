@@ -52,7 +52,7 @@ LONG = dict(
     batch_size=16,
     update_period_decisions=96,
     target_period_decisions=2_000,
-    total_frames=20_000_000,
+    total_frames=28_000_000,
     epoch_decisions=500_000,
     checkpoint_seconds=600,
 )
