@@ -5,6 +5,8 @@ python -m experiments.pacer --game=Alien
 `--repeats=4` and `--repeats=20` are its fixed controls.
 """
 
+from typing import Any
+
 from dar_jax import Experiment
 from dar_jax.agents.pacer import PacerSettings
 from dar_jax.envs.atari import Atari
@@ -79,7 +81,7 @@ GPU = dict(
     eval_decisions=16_000,
 )
 
-PRESETS = {"quick": {}, "long": LONG, "gpu": GPU}
+PRESETS: dict[str, dict[str, Any]] = {"quick": {}, "long": LONG, "gpu": GPU}
 EXPERIMENT = Experiment("pacer", AGENT, GAME, RUN, PRESETS, preset="quick")
 
 if __name__ == "__main__":

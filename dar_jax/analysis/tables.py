@@ -76,13 +76,13 @@ def _number(value: float, digits: int = 1) -> str:
 def mean_and_range(values: pd.Series, digits: int = 1) -> str:
     known = values.dropna()
     mean, low, high = (_number(x, digits) for x in (known.mean(), known.min(), known.max()))
-    return f"{mean} ({low} to {high})" if len(values) > 1 else mean if len(known) > 1 else mean
+    return f"{mean} ({low} to {high})" if len(known) > 1 else mean
 
 
 def mean_and_interval(values: pd.Series, digits: int = 1) -> str:
     """With the 95% bootstrap interval over seeds."""
     mean, low, high = (_number(x, digits) for x in statistics.mean([values.to_numpy()]))
-    return f"{mean} ({low} to {high})"
+    return f"{mean} ({low} to {high})" if len(values) > 1 else mean
 
 
 def interval(estimate: statistics.Estimate) -> str:
