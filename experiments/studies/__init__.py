@@ -7,7 +7,7 @@ import pandas as pd
 from dar_jax.analysis.runs import Results
 from dar_jax.sweeps.study import Arm, Study, by_game, from_report
 from experiments.studies import pacer, tasks
-from experiments.studies.pacer import FIVE_GAMES
+from experiments.studies.pacer import FIVE_GAMES, level_columns
 
 TWO_GAMES = ("Seaquest", "Alien")
 SCORES = {"scores": by_game("score")}
@@ -38,12 +38,7 @@ def by_million_frames(results: Results) -> pd.DataFrame:
 
 def second_paper(results: Results) -> pd.DataFrame:
     last = results.epochs.groupby("run", sort=False).tail(1)
-    columns = {
-        "Last policy": last["eval_score"],
-        "All at epsilon 0": last["eval_score_epsilon_0"],
-        "All at 0.05": last["eval_score_epsilon_0.05"],
-        "Highest level, from 1": last["highest_level"] + 1,
-    }
+    columns = {"Last policy": last["eval_score"]} | level_columns(last)
     updates = last["member_updates"].map(
         lambda x: ", ".join(map(str, x)) if isinstance(x, list) else ""
     )

@@ -34,15 +34,23 @@ def _study(
     return Study(title, arms, games, seeds, made, y="train_score")
 
 
-def at_equal_epsilons(results: Results) -> pd.DataFrame:
-    """The last evaluation of each finished run, with intervals over seeds."""
-    last = results.epochs[results.epochs["status"] == "finished"].groupby("run").tail(1)
-    columns = {
+def level_columns(last: pd.DataFrame) -> dict[str, pd.Series]:
+    """What the second paper's tables show of each run's last epoch."""
+    return {
         "All at epsilon 0": last["eval_score_epsilon_0"],
         "All at 0.05": last["eval_score_epsilon_0.05"],
         "Highest level, from 1": last["highest_level"] + 1,
     }
-    cells = pd.DataFrame(columns).groupby(last["arm"], sort=False).agg(tables.mean_and_interval)
+
+
+def at_equal_epsilons(results: Results) -> pd.DataFrame:
+    """The last evaluation of each finished run, with intervals over seeds."""
+    last = results.epochs[results.epochs["status"] == "finished"].groupby("run").tail(1)
+    cells = (
+        pd.DataFrame(level_columns(last))
+        .groupby(last["arm"], sort=False)
+        .agg(tables.mean_and_interval)
+    )
     return cells.rename_axis("Agent").reset_index()
 
 
