@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from dar_jax.agents.base import Agent
-from dar_jax.agents.q_learner import Loss, QLearner, ReplaySettings, next_values, td_metrics
+from dar_jax.agents.q_learner import Loss, ReplaySettings, next_values, td_metrics
 from dar_jax.agents.replay_agent import ReplayAgent
 from dar_jax.core import Array, Decision, Observation, Policy, Spec, Tree
 from dar_jax.parts import returns
@@ -31,7 +31,7 @@ class DqnSettings(ReplaySettings):
         return Dqn(self, spec)
 
     def build(self, spec: Spec) -> Agent:
-        return ReplayAgent(QLearner(self, spec, self.make_rule(spec)))
+        return ReplayAgent(self.make_learner(spec))
 
 
 def n_step_target(window: Window, v_t: jax.Array) -> jax.Array:

@@ -83,7 +83,7 @@ class Ensemble(OffPolicyAgent):
 
     @property
     def q(self) -> QLearner:  # type: ignore[override]
-        return QLearner(self.settings, self.spec, self.rule, self.settings.members)
+        return self.settings.make_learner(self.spec, self.settings.members)
 
     def team(self, key: jax.Array, started: int, router: Router) -> Team[Router]:
         """Only the first `started` members keep the weights that they are given here."""

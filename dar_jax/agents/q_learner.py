@@ -86,6 +86,9 @@ class ReplaySettings(AgentSettings):
     def make_rule(self, spec: Spec) -> "MemberRule":
         raise NotImplementedError(f"{type(self).__name__} has no rule for an ensemble's members.")
 
+    def make_learner(self, spec: Spec, owners: int = 1) -> "QLearner":
+        return QLearner(self, spec, self.make_rule(spec), owners)
+
     def penalty(self, error: jax.Array) -> jax.Array:
         return jnp.asarray(optax.huber_loss(error)) if self.loss == "huber" else error**2
 
@@ -119,8 +122,8 @@ class Rule(Protocol):
     ) -> tuple[Decision, Tree]:
         """The decision's `extras` is a `replay.Kept`."""
 
-    def losses(self, params: Tree, target: Tree, batch: Batch, key: jax.Array) -> Loss | jax.Array:
-        """A rule with no metrics may return the losses alone."""
+    def losses(self, params: Tree, target: Tree, batch: Tree, key: jax.Array) -> Loss | jax.Array:
+        """`batch` is a `Batch`. A rule with no metrics may return the losses alone."""
 
 
 class MemberRule(Rule, Protocol):
@@ -200,17 +203,35 @@ class QLearner:
         self, learner: Learner, batch: Batch, clock: Clock, successor: Tree = None
     ) -> tuple[Learner, Metrics]:
         target = learner.target if successor is None else Targets(learner.target, successor)
+        online, metrics = self.improve(learner.online, target, batch, self._keys(learner)[1], clock)
+        return learner._replace(online=online), metrics
+
+    def improve(
+        self, online: TrainState, target: Tree, batch: Batch, key: jax.Array, clock: Clock
+    ) -> tuple[TrainState, Metrics]:
+        return self.step(online, target, batch, batch.found, key, clock)
+
+    def step(
+        self,
+        online: TrainState,
+        target: Tree,
+        batch: Tree,
+        found: Array,
+        key: jax.Array,
+        clock: Clock,
+    ) -> tuple[TrainState, Metrics]:
+        """One gradient step on the rule's losses."""
 
         def loss(params: Tree) -> tuple[jax.Array, Metrics]:
-            result = self.rule.losses(params, target, batch, self._keys(learner)[1])
+            result = self.rule.losses(params, target, batch, key)
             losses, metrics = result if isinstance(result, tuple) else (result, {})
             metrics = {name: jnp.mean(jnp.asarray(value)) for name, value in metrics.items()}
-            value = jnp.where(batch.found, losses, 0).mean()
+            value = jnp.where(found, losses, 0).mean()
             return value, metrics | {"loss": value}
 
-        grads, metrics = jax.grad(loss, has_aux=True)(learner.online.params)
-        online, more = self.settings.descent.descend(learner.online, grads, clock)
-        return learner._replace(online=online), metrics | more
+        grads, metrics = jax.grad(loss, has_aux=True)(online.params)
+        online, more = self.settings.descent.descend(online, grads, clock)
+        return online, metrics | more
 
     def refresh(self, learner: Learner) -> Learner:
         """Copies the network to the target network, and folds it into the running mean."""

@@ -66,6 +66,13 @@ def backwards(step: Callable[[Tree, Tree], tuple[Tree, Tree]], last: Tree, input
     return lax.scan(step, last, inputs, reverse=True, unroll=1 if _fast.get() else 32)[1]
 
 
+def in_parts(function: Callable[[jax.Array], jax.Array], x: jax.Array, parts: int) -> jax.Array:
+    """`function` of a batch. A CPU takes it in equal parts, whose work stays in its cache."""
+    if not _fast.get():
+        return function(x)
+    return lax.collapse(lax.map(function, x.reshape(parts, -1, *x.shape[1:])), 0, 2)
+
+
 def dense(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """`kernel` is [out, in], and stays the left operand, which XLA reads without repacking."""
     return jnp.moveaxis(materialise(jnp.tensordot(kernel, x, (1, -1))), 0, -1)

@@ -46,6 +46,7 @@ MODULES = {"impala": "dar_jax.parts.impala:Impala", "resnet": "dar_jax.parts.res
 _SCALING = {
     "uniform": (1 / 3, "fan_in", "uniform"),
     "xavier": (1, "fan_avg", "uniform"),
+    "zero": (0, "fan_in", "uniform"),
     "he": (2, "fan_in", "truncated_normal"),
 }
 

@@ -9,6 +9,7 @@ import optax
 
 from dar_jax.core import Clock, Metrics, Tree
 from dar_jax.parts import kernels
+from dar_jax.parts.soap import scale_by_soap
 from dar_jax.settings import Settings, setting
 
 
@@ -50,13 +51,15 @@ class Optimizer(Settings):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DqnOptimizer(Optimizer):
     optimizer: str = setting(
-        "rmsprop", "DQN's centred RMSProp, or Adam.", choices=("rmsprop", "adam")
+        "rmsprop", "DQN's centred RMSProp, Adam, or SOAP.", choices=("rmsprop", "adam", "soap")
     )
-    adam_epsilon: float = setting(1.5e-4, "Adam's epsilon.", low=1e-12)
+    adam_epsilon: float = setting(1.5e-4, "The epsilon of Adam and of SOAP.", low=1e-12)
 
     def transform(self) -> optax.GradientTransformation:
         if self.optimizer == "adam":
             return optax.scale_by_adam(eps=self.adam_epsilon)
+        if self.optimizer == "soap":
+            return scale_by_soap(self.adam_epsilon)
         # DQN's epsilon of 0.01 was for a summed loss; ours is a mean over 32.
         return optax.scale_by_stddev(0.95, eps=0.01 / 32**2, initial_scale=0, eps_in_sqrt=True)
 

@@ -19,6 +19,9 @@ PARTS: dict[str, dict[str, Any]] = {
     "No histogram": dict(value_bins=0),
     "No lambda": dict(q_lambda=0),
     "No average": dict(average_copies=0),
+    "Greedy values": dict(greedy_share=1),
+    "Adam": dict(optimizer="adam", learning_rate=5e-4),
+    "No shuffling": dict(batch_size=4, update_period_decisions=48),
 }
 ENSEMBLES = ("baseline", "recolor", "levels", "freeze", "multilevel")
 

@@ -1,5 +1,6 @@
 import functools
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -12,10 +13,11 @@ from tests.agents.corridor import hold, walk
 from tests.support import TOY_REPLAY, Dice, observation_of, toy, trained
 
 PACER = PacerSettings(
-    **TOY_REPLAY | dict(batch_size=16, gamma=0.98),
+    **TOY_REPLAY | dict(batch_size=32, update_period_decisions=16, gamma=0.98),
     discount_per="frame",
     decision_gamma=0.85,
     sequence_ticks=4,
+    minibatch_ticks=64,
 )
 
 
@@ -49,16 +51,15 @@ def test_it_learns_the_known_values_of_choices_that_have_a_price():
 @pytest.mark.parametrize("team", [False, True], ids=["alone", "as a member"])
 def test_its_loss_equals_a_plain_recursion_over_the_replay(team):
     settings = PacerLevelsSettings(**vars(PACER), members=2) if team else PACER
-    trainer = trained(toy(settings, Dice(), loss="squared", sequence_ticks=6), 400)
+    own = dict(loss="squared", sequence_ticks=6, greedy_share=0.6)
+    trainer = trained(toy(settings, Dice(), **own), 400)
     rule, learner, ring = trainer.agent.q.rule, trainer.learner, jax.device_get(trainer.driver.ring)
     batch = trainer.agent.q.replay.sample(trainer.driver.ring, jax.random.PRNGKey(0), 48, 0)
     entries, newest = ring.rows.entries, int(ring.written) - 1
-    apply = jax.jit(
-        lambda params, pixels: rule.network.apply({"params": params}, pixels)[0, ..., 0]
-    )
+    apply = jax.jit(lambda params, pixels: rule.values(params, pixels)[0])
 
     @functools.cache
-    def q(t, g, online):
+    def q(t, g, online=False):
         start = max(i for i in range(t + 1) if entries.first[i, g])
         pixels = observation_of(*ring.rows.frames[start : t + 1, g]).pixels
         return np.asarray(apply(learner.online.params if online else learner.target, pixels))
@@ -75,10 +76,10 @@ def test_its_loss_equals_a_plain_recursion_over_the_replay(team):
         if k:
             held = known and following == action
             return reward + 0.98 * (
-                returned(t + 1, g, k - 1, end) if held else q(t + 1, g, False)[k - 1, action]
+                returned(t + 1, g, k - 1, end) if held else q(t + 1, g)[k - 1, action]
             )
-        offered = q(t + 1, g, True)[[0, 4]]
-        value = q(t + 1, g, False)[[0, 4]].ravel()[offered.argmax()]
+        offered = q(t + 1, g)[[0, 4]]
+        value = 0.6 * offered.max() + 0.4 * offered[:, following].max()
         if known:
             value += 0.75 * (returned(t + 1, g, 4 * offered[:, following].argmax(), end) - value)
         return reward + 0.98 * (value - 0.15 * abs(value))
@@ -93,9 +94,29 @@ def test_its_loss_equals_a_plain_recursion_over_the_replay(team):
         / 30
         for row, g in zip(batch.rows.tolist(), batch.games.tolist(), strict=True)
     ]
-    losses = jax.jit(rule.losses)(learner.online.params, learner.target, batch, None).value
-    np.testing.assert_allclose(losses, expected, rtol=1e-3)
+    examples = jax.jit(rule.examples)(learner.target, batch)
+    flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), examples)
+    losses = jax.jit(rule.losses)(learner.online.params, None, flat, None).value
+    np.testing.assert_allclose(losses.reshape(48, 6).mean(1), expected, rtol=1e-3)
     assert entries.owner.any() if team else batch.rows.max() > newest - 6
+
+
+def test_an_update_equals_a_loop_over_shuffled_minibatches_with_fixed_targets():
+    trainer = trained(toy(PACER, Dice(), passes=2, average_copies=4), 1200)
+    q, learner, clock = trainer.agent.q, trainer.learner, trainer.clock()
+    batch, key = q.sample(learner, trainer.driver.ring), jax.random.PRNGKey(0)
+    examples = jax.jit(q.rule.examples)(learner.target, batch)
+    flat = jax.tree.map(lambda x: np.reshape(x, (128, *x.shape[2:])), examples)
+    gradient = jax.jit(jax.grad(lambda p, some: q.rule.losses(p, None, some, None).value.mean()))
+    expected = learner.online
+    for each in jax.random.split(key, 3)[1:]:
+        for rows in np.reshape(jax.random.permutation(each, 128), (2, 64)):
+            grads = gradient(expected.params, jax.tree.map(lambda x, rows=rows: x[rows], flat))
+            expected, _ = jax.jit(q.settings.descent.descend)(expected, grads, clock)
+    online, _ = jax.jit(q.improve)(learner.online, learner.target, batch, key, clock)
+    chex.assert_trees_all_close(online.params, expected.params, atol=1e-5)
+    assert online.updates == learner.online.updates + 1
+    chex.assert_trees_all_equal(learner.target, learner.average)
 
 
 @pytest.mark.parametrize("bins", [16, 41, 128])
