@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import joblib
 import numpy as np
+import threadpoolctl
 
 from dar_jax.core import UserError
 
@@ -41,6 +42,14 @@ def keep_scratch_memory() -> None:
     np.empty(2**29, np.uint8)
 
 
+def serial_lapack() -> None:
+    """JAX decomposes matrices with SciPy's BLAS, whose threads spin, and starve a busy machine."""
+    importlib.import_module("scipy.linalg")
+    pools = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    paths = [pool["filepath"] for pool in pools.info() if "numpy.libs" not in pool["filepath"]]
+    pools.select(filepath=paths).limit(limits=1)
+
+
 def prepare() -> None:
     _configure()
     if _MAPPING_LIMIT.exists() and mappings() > int(_MAPPING_LIMIT.read_text()) // 2:
@@ -60,6 +69,7 @@ def cache_folder() -> Path:
 def _configure() -> None:
     if platform.libc_ver()[0] == "glibc":
         keep_scratch_memory()
+    serial_lapack()
     if (
         "JAX_COMPILATION_CACHE_DIR" not in os.environ
         and not jax.config.values["jax_compilation_cache_dir"]

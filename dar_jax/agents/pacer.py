@@ -70,6 +70,8 @@ class PacerSettings(ShuffledSettings):
             sequence_ticks=8,
             minibatch_ticks=64,
             update_period_decisions=64,
+            target_period_decisions=64,
+            average_copies=4,
             greedy_share=1,
         )
         return super().for_task(family, quick) | own

@@ -1,3 +1,5 @@
+import threadpoolctl
+
 import dar_jax
 from dar_jax import machine
 from tests.support import toy
@@ -13,3 +15,10 @@ def test_a_process_that_trains_many_experiments_releases_their_code(tmp_path, mo
     limit.write_text(f"{before}\n")
     machine.prepare()
     assert machine.mappings() < before - 300
+
+
+def test_soaps_decompositions_take_one_thread():
+    """With more, a run beside other work is several times slower."""
+    machine.prepare()
+    pools = [pool for pool in threadpoolctl.threadpool_info() if "scipy.libs" in pool["filepath"]]
+    assert [pool["num_threads"] for pool in pools] == [1]
