@@ -49,12 +49,13 @@ def _follow(gradient: jax.Array, basis: Basis, due: jax.Array) -> Basis:
     g = _matrix(gradient)
     covariances = optax.incremental_update((g @ g.T, g.T @ g), basis.covariances, 1 - MEMORY)
 
-    def renew(*_: Tree) -> Tree:
-        return tuple(jnp.linalg.eigh(c)[1] for c in covariances)
+    def decompose(_: jax.Array, matrices: Tree) -> Tree:
+        return tuple(jnp.linalg.eigh(each)[1] for each in matrices)
 
-    # A loop of one turn or none: under `vmap`, a `cond` would decompose at every step.
-    axes = jax.lax.fori_loop(0, due.astype(jnp.int32), renew, basis.axes)
-    return Basis(covariances, axes)
+    # A loop of one turn or none, since under `vmap` a `cond` would decompose at every step. It
+    # carries the covariances, or XLA would hoist the work out of it.
+    start = optax.tree.where(due, covariances, basis.axes)
+    return Basis(covariances, jax.lax.fori_loop(0, due.astype(jnp.int32), decompose, start))
 
 
 def _rotate(x: jax.Array, basis: Basis | None, back: bool = False) -> jax.Array:
