@@ -18,7 +18,7 @@ def test_a_process_that_trains_many_experiments_releases_their_code(tmp_path, mo
 
 
 def test_soaps_decompositions_take_one_thread():
-    """With more, a run beside other work is several times slower."""
+    """More would spin, and slow a run that is beside other work."""
     machine.prepare()
     pools = [pool for pool in threadpoolctl.threadpool_info() if "scipy.libs" in pool["filepath"]]
     assert [pool["num_threads"] for pool in pools] == [1]
