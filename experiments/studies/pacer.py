@@ -7,7 +7,7 @@ import pandas as pd
 
 from dar_jax.analysis import tables
 from dar_jax.analysis.runs import Results
-from dar_jax.sweeps.study import Arm, Study, by_game, with_intervals
+from dar_jax.sweeps.study import Arm, Study, by_game, from_report, with_intervals
 
 FIVE_GAMES = ("Seaquest", "SpaceInvaders", "Alien", "Enduro", "Qbert")
 HELD_OUT = ("BattleZone", "NameThisGame", "Phoenix")
@@ -34,7 +34,7 @@ def _study(
 ) -> Study:
     arms = {label: Arm("experiments.pacer", settings) for label, settings in changes.items()}
     made = {"scores": by_game("score"), "frames_per_decision": by_game("frames_per_decision")}
-    return Study(title, arms, games, seeds, made, y="train_score")
+    return Study(title, arms, games, seeds, made | {"iqm": from_report("iqm")}, y="train_score")
 
 
 def level_columns(last: pd.DataFrame) -> dict[str, pd.Series]:
