@@ -127,7 +127,7 @@ def test_what_cannot_be_played_is_refused_in_one_line(values, cause):
         (
             pacer,
             "q_mean",
-            dict(repeats=1, warmup_decisions=64, target_period_decisions=64, sequence_ticks=2),
+            dict(repeats=1, warmup_decisions=64, update_period_decisions=16, sequence_ticks=2),
         ),
     ],
 )
