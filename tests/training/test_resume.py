@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import dar_jax
 from dar_jax import Run, UserError, machine
+from dar_jax.agents.pacer import PacerSettings
 from dar_jax.analysis import runs
 from dar_jax.storage import archive
 from dar_jax.storage.config import Config
@@ -21,7 +22,7 @@ from dar_jax.storage.history import History
 from dar_jax.training import evaluation, loop
 from dar_jax.training.scoring import Scorer
 from dar_jax.training.trainer import Trainer
-from tests.support import Dice, run, same, start, toy, trained, trainer_for
+from tests.support import TOY_REPLAY, Dice, run, same, start, toy, trained, trainer_for
 
 BINARY = "tests.toy_binary"
 
@@ -357,3 +358,16 @@ def test_a_gpu_that_jax_cannot_use_is_an_error_unless_the_cpu_was_asked_for(tmp_
         machine.require_gpu_if_present()
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     machine.require_gpu_if_present()
+
+
+def test_stacked_seeds_resume_soaps_state(tmp_path):
+    sizes = dict(batch_size=4, sequence_ticks=4, minibatch_ticks=8, optimizer="soap")
+    for total in (400, 800):
+        each = [toy(PacerSettings(**TOY_REPLAY | sizes), seed=seed) for seed in (0, 1)]
+        each = [experiment.override(total_decisions=total) for experiment in each]
+        _, run = dar_jax.train_together(each, tmp_path, quiet=True)
+    state, optimizer = state_arrays(run.path), "state/learners/0/online/optimizer"
+    assert state[f"{optimizer}/steps"] == 2 * run.rows()[-1]["updates"] == 150
+    axes = state[f"{optimizer}/bases/Dense_0/kernel/axes/1"]
+    np.testing.assert_allclose(axes.T @ axes, np.eye(64), atol=1e-4)
+    assert not np.allclose(axes, np.eye(64))
