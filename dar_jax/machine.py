@@ -69,7 +69,6 @@ def cache_folder() -> Path:
 def _configure() -> None:
     if platform.libc_ver()[0] == "glibc":
         keep_scratch_memory()
-    serial_lapack()
     if (
         "JAX_COMPILATION_CACHE_DIR" not in os.environ
         and not jax.config.values["jax_compilation_cache_dir"]

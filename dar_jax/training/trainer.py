@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
+from dar_jax import machine
 from dar_jax.core import Clock, Rollout, Transition
 from dar_jax.experiment import Experiment
 from dar_jax.settings import RunSettings
@@ -63,6 +64,8 @@ class Trainer:
     def __init__(self, experiments: Sequence[Experiment], histories: Sequence[History] = ()):
         first, self.experiments = experiments[0], experiments
         self.histories = histories or [History() for _ in experiments]
+        if first.settings().get("optimizer") == "soap":
+            machine.serial_lapack()
         agents = [each.agent for each in experiments]
         self.stack = stack.Stack(agents, first.spec(), first.run.fast_kernels)
         keys = [seeds.key(each.run.seed, seeds.Use.AGENT) for each in experiments]

@@ -54,3 +54,11 @@ def test_a_small_layer_equals_a_plain_loop_in_numpy():
         step = rows.T @ m @ columns / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.99**t)) + 1e-6)
         got, state = jax.jit(ours.update)(np.float32(g), state)
         np.testing.assert_allclose(got, rows @ step @ columns.T * min(t / 32, 1), atol=1e-3)
+
+
+def test_decompositions_stay_in_the_loop_that_skips_them():
+    """XLA hoists what does not depend on a loop's carry, and it would then run at every step."""
+    ours, weights = soap.scale_by_soap(1e-6), jnp.zeros((4, 3))
+    text = jax.jit(ours.update).lower(weights, ours.init(weights)).compile().as_text()
+    loops, entry = text.split("\nENTRY ")
+    assert "syevd" in loops and "syevd" not in entry

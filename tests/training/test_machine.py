@@ -1,8 +1,11 @@
+import importlib
+
+import pytest
 import threadpoolctl
 
 import dar_jax
 from dar_jax import machine
-from tests.support import toy
+from tests.support import toy, trainer_for
 
 
 def test_a_process_that_trains_many_experiments_releases_their_code(tmp_path, monkeypatch):
@@ -17,8 +20,11 @@ def test_a_process_that_trains_many_experiments_releases_their_code(tmp_path, mo
     assert machine.mappings() < before - 300
 
 
-def test_soaps_decompositions_take_one_thread():
+@pytest.mark.parametrize("optimizer, threads", [("soap", 1), ("adam", 2)])
+def test_only_soap_limits_scipy_to_one_thread(optimizer, threads):
     """More would spin, and slow a run that is beside other work."""
-    machine.prepare()
-    pools = [pool for pool in threadpoolctl.threadpool_info() if "scipy.libs" in pool["filepath"]]
-    assert [pool["num_threads"] for pool in pools] == [1]
+    importlib.import_module("scipy.linalg")
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        trainer_for(toy(optimizer=optimizer))
+        pools = [x for x in threadpoolctl.threadpool_info() if "scipy.libs" in x["filepath"]]
+        assert [pool["num_threads"] for pool in pools] == [threads]
