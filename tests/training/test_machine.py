@@ -9,7 +9,9 @@ from tests.support import toy, trainer_for
 
 
 def test_a_process_that_trains_many_experiments_releases_their_code(tmp_path, monkeypatch):
-    dar_jax.train(toy(total_decisions=400), tmp_path / "run", quiet=True)
+    for units in (24, 40):  # One experiment alone can take fewer than 300 mappings.
+        experiment = toy(total_decisions=400, hidden_units=units)
+        dar_jax.train(experiment, tmp_path / str(units), quiet=True)
     before, limit = machine.mappings(), tmp_path / "max_map_count"
     monkeypatch.setattr(machine, "_MAPPING_LIMIT", limit)
     limit.write_text(f"{3 * before}\n")
